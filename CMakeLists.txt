@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(fairgate VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+include(CTest)
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(apf)
+add_subdirectory(config)
+add_subdirectory(gateway)
+add_subdirectory(cmd)
+if(BUILD_TESTING)
+  add_subdirectory(test)
+endif()

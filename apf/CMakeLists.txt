@@ -1,0 +1,1 @@
+fairgate_library(apf PRIVATE OpenSSL::Crypto PkgConfig::xxhash)

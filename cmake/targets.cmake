@@ -1,0 +1,12 @@
+# fairgate_library(NAME [EXCLUDE regex] [PUBLIC libraries...] [PRIVATE libraries...])
+# A static library of every source file in and below the current folder.
+function(fairgate_library name)
+  cmake_parse_arguments(arg "" EXCLUDE "PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  if(arg_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX ${arg_EXCLUDE})
+  endif()
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
