@@ -1,0 +1,87 @@
+"""Fixtures. Every gateway that a test starts is checked for leaked seats and a clean exit."""
+
+import contextlib
+import resource
+import ssl
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import parts
+from harness.certificates import Authority
+from harness.gateway import Gateway, serve_arguments
+from harness.objects import Object, backend
+from harness.upstream import Upstream
+
+
+def pytest_configure() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+@pytest.fixture
+def new_upstream() -> Iterator[Callable[..., Upstream]]:
+    with contextlib.ExitStack() as stack:
+
+        def start(tls: ssl.SSLContext | None = None) -> Upstream:
+            started = Upstream(tls)
+            stack.callback(started.stop)
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def upstream(new_upstream: Callable[..., Upstream]) -> Upstream:
+    return new_upstream()
+
+
+@pytest.fixture
+def serve(tmp_path: Path, new_upstream: object) -> Iterator[Callable[..., Gateway]]:
+    """Starts `fairgate serve` with any mix of objects and flags.
+
+    Depending on new_upstream makes upstreams outlive it, so that their end hides no leaked seat.
+    """
+    with contextlib.ExitStack() as stack:
+
+        def start(*given: Object | str | Path) -> Gateway:
+            folder = Path(tempfile.mkdtemp(dir=tmp_path))
+            started = Gateway(folder, serve_arguments(folder, given))
+            stack.callback(started.stop)
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def gateway(serve: Callable[..., Gateway], upstream: Upstream) -> Gateway:
+    """`upstream` behind a gateway with every default, which makes it an inference backend."""
+    return serve("--upstream", upstream.url)
+
+
+@pytest.fixture
+def kube(serve: Callable[..., Gateway], upstream: Upstream) -> Gateway:
+    """`upstream` as a kubernetes backend."""
+    return serve(backend(upstream.url, protocol="kubernetes"))
+
+
+@pytest.fixture
+def authority(tmp_path: Path) -> Authority:
+    return Authority(tmp_path / "authority")
+
+
+@pytest.fixture(scope="session")
+def apiserver(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    """The folder with a real apiserver's credentials. Its tests share xdist_group("apiserver")."""
+    folder = tmp_path_factory.mktemp("apiserver")
+    with parts.kube_apiserver(folder):
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    """The URL of a real llama-server. Its tests share xdist_group("llama")."""
+    with parts.llama_server(tmp_path_factory.mktemp("llama")) as url:
+        yield url
