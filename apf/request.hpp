@@ -44,6 +44,9 @@ struct Request {
   const Headers* headers = nullptr;
 
   [[nodiscard]] bool anonymous() const { return user == anonymous_user; }
+  [[nodiscard]] bool read_only() const {
+    return verb == "get" || verb == "list" || verb == "watch";
+  }
   [[nodiscard]] std::optional<std::string_view> header(std::string_view field) const {
     return headers != nullptr ? headers->find(field) : std::nullopt;
   }
