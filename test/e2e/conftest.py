@@ -1,7 +1,9 @@
 """Fixtures. Every gateway that a test starts is checked for leaked seats and a clean exit."""
 
 import contextlib
+import hashlib
 import resource
+import socket
 import ssl
 import tempfile
 from collections.abc import Callable, Iterator
@@ -85,3 +87,23 @@ def llama(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     """The URL of a real llama-server. Its tests share xdist_group("llama")."""
     with parts.llama_server(tmp_path_factory.mktemp("llama")) as url:
         yield url
+
+
+@pytest.fixture
+def dead_url() -> Iterator[str]:
+    """A server that refuses connections, on a port that nothing else can take meanwhile."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture
+def keys(tmp_path: Path) -> str:
+    """A token file, in which NAME-key is the token of alice, bob and admin."""
+    path = tmp_path / "keys.csv"
+    path.write_text(
+        'alice-key,alice,1,"team-a,developers"\n'
+        f"sha256:{hashlib.sha256(b'bob-key').hexdigest()},bob,2,team-b\n"
+        "admin-key,admin,3,system:masters\n"
+    )
+    return str(path)

@@ -155,6 +155,11 @@ class Wire:
     def shut_sending(self) -> None:
         self.socket.shutdown(socket.SHUT_WR)
 
+    def send_close_notify(self) -> None:
+        assert isinstance(self.socket, ssl.SSLSocket)
+        with contextlib.suppress(OSError):  # the peer need not answer in kind
+            self.socket.unwrap()
+
     def close(self) -> None:
         """Over TLS this sends no close_notify."""
         self.socket.close()

@@ -1,0 +1,47 @@
+"""The demo, driven by the very lines that it prints."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from harness.gateway import ANY_PORT, Gateway
+from harness.waiting import wait_for
+
+
+@pytest.fixture
+def demo(tmp_path):
+    gateway = Gateway(tmp_path, ["demo", "--listen", ANY_PORT, "--admin", ANY_PORT])
+    yield gateway
+    gateway.stop()
+
+
+def run(line):
+    result = subprocess.run(
+        ["bash", "-c", line],
+        env={**os.environ, "no_proxy": "127.0.0.1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=60,
+    )
+    assert result.returncode == 0, (line, result.stdout)
+    return result.stdout
+
+
+def test_the_printed_lines_show_the_headers_a_refusal_and_fair_queuing(demo):
+    lines = wait_for(lambda: re.findall(r"(?m)^  (curl .*)$", demo.stdout), "the curl lines")
+    for line in lines:
+        assert set(re.findall(r"https?://[\w.:-]+", line)) <= {*demo.urls, demo.admin_url}, line
+    output = "\n".join(map(run, lines)).lower()
+
+    assert "x-kubernetes-pf-flowschema-uid" in output
+    assert "x-fairgate-priority-level" in output
+    assert "429" in output
+    assert '"message"' in output
+    assert any("--parallel" in line for line in lines)
+    metrics = demo.metrics()
+    assert metrics.apf("rejected_requests_total") > 0
+    waits = "request_wait_duration_seconds"
+    assert metrics.apf(f"{waits}_bucket", le="0.05") < metrics.apf(f"{waits}_count")
