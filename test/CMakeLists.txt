@@ -21,3 +21,5 @@ endfunction()
 fairgate_tests(apf apf nlohmann_json::nlohmann_json)
 fairgate_tests(ratelimit ratelimit)
 fairgate_tests(config config)
+
+add_subdirectory(bench)

@@ -1,0 +1,175 @@
+"""Requests, and the programs that send them. No result leaves here with a wrong reply in it."""
+
+import contextlib
+import json
+import re
+import select
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from proxies import NOISY
+from rig import BrokenRun, Rig, Server, killed_at_exit, program
+from upstreams import MODEL
+
+CONFIGMAP = "/api/v1/namespaces/default/configmaps/settings"
+KEY = "########"  # The load tool overwrites this with the next of `Traffic.keys` numbers.
+CLOSE = {"Connection": "close"}
+LONGEST_PHASE = 120  # seconds
+MOST_REQUESTS = 100_000_000
+WARM_UP = 0.1  # seconds
+
+
+def request(
+    target: str = CONFIGMAP,
+    *,
+    method: str = "GET",
+    caller: str = NOISY,
+    body: str = "",
+    headers: Mapping[str, str] | None = None,
+) -> str:
+    fields = {
+        "Host": "127.0.0.1",
+        "User-Agent": "bench",
+        "Accept": "application/json",
+        "Authorization": f"Bearer {caller}",
+        **({"Content-Type": "application/json", "Content-Length": str(len(body))} if body else {}),
+        **(headers or {}),
+    }
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    return f"{method} {target} HTTP/1.1\r\n{lines}\r\n{body}"
+
+
+def chat(prompt_bytes: int, tokens: int, *, stream: bool = False, **options: Any) -> str:
+    """The prompt is prose with line breaks, so that its JSON has escapes to read."""
+    line = "A quiet caller should not have to wait for a noisy one, nor a seat stand idle.\n"
+    prompt = (line * (prompt_bytes // len(line) + 1))[:prompt_bytes]
+    messages = [{"role": "user", "content": prompt}]
+    body = {"model": MODEL, "messages": messages, "max_tokens": tokens, "stream": stream}
+    return request("/v1/chat/completions", method="POST", body=json.dumps(body), **options)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Each connection repeats one of the requests, with a random pause of up to `pause` between."""
+
+    requests: tuple[str, ...] = (request(),)
+    connections: int = 128
+    pause: float = 0
+    keys: int = 1
+    statuses: tuple[int, ...] = (200,)
+    reply_bytes: int = 1  # the least that a reply's body may hold
+    reply_events: int = 0  # the fewest server-sent events that it may hold
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: float
+    completed: int
+    broken: int
+    body_bytes: int
+    events: int
+    p50: float
+    p99: float
+    first_byte_p99: float
+    statuses: dict[str, int]
+
+
+class Load:
+    """The load tool, which keeps its connections from one phase to the next."""
+
+    def __init__(self, process: "subprocess.Popen[str]", traffic: Traffic) -> None:
+        assert process.stdin
+        assert process.stdout
+        self._process, self._input, self._output = process, process.stdin, process.stdout
+        self._traffic = traffic
+
+    def start(self, seconds: float = LONGEST_PHASE, requests: int = MOST_REQUESTS) -> None:
+        print(seconds, requests, file=self._input, flush=True)
+
+    def run(self, seconds: float = LONGEST_PHASE, requests: int = MOST_REQUESTS) -> Result:
+        """Sends until either bound is reached, and waits for the replies."""
+        self.start(seconds, requests)
+        result = self._result()
+        if not result.completed:
+            raise BrokenRun("no request was completed")
+        return result
+
+    def warm_up(self) -> None:
+        """Checks nothing, since a limit that is to refuse everything has an allowance to use up."""
+        self.start(WARM_UP)
+        self._line()
+
+    def interrupt(self) -> Result:
+        """Ends the last phase without waiting for its replies."""
+        self._process.send_signal(signal.SIGINT)
+        return self._result()
+
+    def _line(self) -> str:
+        ready, _, _ = select.select([self._output], [], [], LONGEST_PHASE + 10)
+        if not (line := ready and self._output.readline()):
+            raise BrokenRun("the load tool ended, or is still waiting for a reply")
+        return line
+
+    def _result(self) -> Result:
+        result, wanted = Result(**json.loads(self._line())), self._traffic
+        if result.broken or not set(map(int, result.statuses)) <= set(wanted.statuses):
+            raise BrokenRun(f"wanted only status {wanted.statuses} and none broken, got {result}")
+        if (
+            result.body_bytes < result.completed * wanted.reply_bytes
+            or result.events < result.completed * wanted.reply_events
+        ):
+            raise BrokenRun(f"replies were too short: {result}")
+        return result
+
+
+@contextlib.contextmanager
+def connected(rig: Rig, server: Server, traffic: Traffic) -> Iterator[Load]:
+    command = rig.tool(
+        "load",
+        port=server.port,
+        requests=rig.write("requests", "\0".join(traffic.requests)),
+        connections=traffic.connections,
+        pause=traffic.pause,
+        keys=traffic.keys,
+    )
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with killed_at_exit(process):
+        yield Load(process, traffic)
+
+
+@contextlib.contextmanager
+def h2load(rig: Rig, server: Server, *flags: str) -> Iterator["H2load"]:
+    """The default traffic over TLS, which the load tool does not speak."""
+    command = [
+        program("h2load"),
+        *("--clients", str(Traffic.connections), "--header", f"Authorization: Bearer {NOISY}"),
+        *("--warm-up-time", "500ms", "--duration", f"{rig.settings.seconds * 1000:.0f}ms"),
+        *flags,
+        f"https://{server.address}{CONFIGMAP}",
+    ]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    with killed_at_exit(process):
+        yield H2load(process)
+
+
+class H2load:
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        assert process.stdout
+        self._output = process.stdout
+
+    def wait_until(self, words: str) -> None:
+        if not any(words in line for line in self._output):
+            raise BrokenRun(f"h2load never said '{words}'")
+
+    def completed(self) -> int:
+        summary = self._output.read()
+        counts = re.search(
+            r" ([1-9]\d*) succeeded, 0 failed, 0 errored, 0 timeout\n.* 0 3xx, 0 4xx, 0 5xx",
+            summary,
+        )
+        if not counts:
+            raise BrokenRun(f"wanted only status 2xx, got:\n{summary}")
+        return int(counts[1])

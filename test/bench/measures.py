@@ -1,0 +1,112 @@
+"""The kinds of measurement that scenarios share: CPU, memory, and life under a flood."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from figures import Figures
+from harness.waiting import wait_for
+from load import Result, Traffic, connected, h2load
+from rig import BrokenRun, Rig, Server
+from upstreams import KIB, occupancy
+
+Outcome = TypeVar("Outcome")
+Contenders = Mapping[str, tuple[Server, Traffic]]
+
+FLOOD_TURNS = 6  # A flood lasts this many ordinary turns, and has fewer rounds to make up for it.
+FLOOD_SETTLING = 0.5  # seconds for the queue to form before the quiet caller starts
+OPEN_STREAMS = 2000
+
+
+def sending(traffic: Traffic, servers: Mapping[str, Server]) -> dict[str, tuple[Server, Traffic]]:
+    return {name: (server, traffic) for name, server in servers.items()}
+
+
+def figures(outcomes: Mapping[str, list[Outcome]], value: Callable[[Outcome], float]) -> Figures:
+    return Figures.of({name: map(value, rounds) for name, rounds in outcomes.items()})
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_micros: float
+    result: Result
+
+
+def costs(rig: Rig, contenders: Contenders) -> dict[str, list[Cost]]:
+    """The server is idle at both readings of its CPU time, and its connections are already open."""
+
+    def measure(contender: tuple[Server, Traffic]) -> Cost:
+        server, traffic = contender
+        with connected(rig, server, traffic) as load:
+            load.warm_up()
+            before = server.cpu_seconds()
+            result = load.run(rig.settings.seconds)
+            return Cost((server.cpu_seconds() - before) * 1e6, result)
+
+    return rig.take_turns(contenders, measure)
+
+
+def per_request(cost: Cost) -> float:
+    return cost.cpu_micros / cost.result.completed
+
+
+def cpu_per_request(rig: Rig, contenders: Contenders) -> Figures:
+    """In microseconds."""
+    return figures(costs(rig, contenders), per_request)
+
+
+def cpu_per_tls_request(rig: Rig, servers: Mapping[str, Server], *flags: str) -> Figures:
+    """In microseconds, with the handshakes left in the warm-up."""
+
+    def measure(server: Server) -> float:
+        with h2load(rig, server, *flags) as load:
+            load.wait_until("Main benchmark duration is started")
+            before = server.cpu_seconds()
+            load.wait_until("Main benchmark duration is over")
+            return (server.cpu_seconds() - before) * 1e6 / load.completed()
+
+    return Figures.of(rig.take_turns(servers, measure))
+
+
+def memory_per_stream(
+    rig: Rig, upstream: Server, servers: Mapping[str, Server], request: str
+) -> Figures:
+    """In KiB. One round, as a process keeps the memory that it has once needed."""
+
+    def wait_until_open(count: int) -> None:
+        wait_for(lambda: occupancy(upstream).open == count, f"{count} streams to be open")
+
+    def measure(server: Server) -> float:
+        wait_until_open(0)
+        before = server.memory_bytes()
+        with connected(rig, server, Traffic((request,), OPEN_STREAMS)) as load:
+            load.start()
+            wait_until_open(OPEN_STREAMS)
+            time.sleep(0.5)  # for each stream's first events to pass through
+            grown = server.memory_bytes() - before
+            if load.interrupt().completed:
+                raise BrokenRun("streams ended that should have stayed open")
+        return grown / OPEN_STREAMS / KIB
+
+    return Figures.of(rig.take_turns(servers, measure, rounds=1))
+
+
+def flood_rounds(rig: Rig) -> int:
+    return math.ceil(rig.settings.rounds / 3)
+
+
+def quiet_turn(rig: Rig, server: Server, quiet: Traffic) -> Result:
+    with connected(rig, server, quiet) as load:
+        return load.run(FLOOD_TURNS * rig.settings.seconds)
+
+
+def under_flood(
+    rig: Rig, server: Server, flood: Traffic, turn: Callable[[], Outcome]
+) -> tuple[Outcome, Result]:
+    """What `turn` found while the flood ran, and what the flood got."""
+    with connected(rig, server, flood) as load:
+        load.start()
+        time.sleep(FLOOD_SETTLING)
+        return turn(), load.interrupt()

@@ -1,0 +1,234 @@
+"""The contenders, each with one thread on the proxy's core.
+
+nginx and HAProxy keep their upstream connections open, log nothing, and do work comparable with
+fairgate's: they check a rate limit and a connection limit, and add two headers to each reply.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.objects import Object, backend, make, settings
+from rig import Command, Rig, Server, program
+from upstreams import MODEL
+
+LITELLM_VERSION = "1.108.36"
+# What LiteLLM downloads unless it is told to use its own copy.
+LITELLM_BUNDLED = (
+    "MODEL_COST_MAP",
+    "ANTHROPIC_BETA_HEADERS",
+    "AUTOROUTER_PRESETS",
+    "BLOG_POSTS",
+    "POLICY_TEMPLATES",
+)
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fairgate"
+
+# Each caller's name is also its token. As service accounts, they belong to workload-low.
+NOISY, QUIET = "noisy-caller-0123456789abcdef", "quiet-caller-0123456789abcdef"
+PLAIN_PATH = "/plain"
+UID = "8913d1a8-d4dd-4d65-b8ea-94850231bb4e"
+UID_HEADERS = ("X-Kubernetes-PF-FlowSchema-UID", "X-Kubernetes-PF-PriorityLevel-UID")
+NEVER_REACHED = 1_000_000  # requests a second
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a scenario changes in the peers."""
+
+    tls: dict[str, str] | None = None  # certFile and keyFile
+    bulk: bool = False  # large buffers, for large bodies
+    streaming: bool = False  # pass on each piece of a reply as it comes
+
+
+DEFAULT = Tuning()
+
+
+def nginx(
+    rig: Rig,
+    upstream: Server,
+    tuning: Tuning = DEFAULT,
+    *,
+    access_log: Path | None = None,
+    refusing: bool = False,
+) -> Server:
+    rate, burst = ("1r/m", "") if refusing else (f"{NEVER_REACHED}r/s", "burst=100000 nodelay")
+    extra = [f"add_header {name} {UID} always;" for name in UID_HEADERS]
+    extra += [
+        f"{kind}_temp_path {kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    ]
+    if tuning.tls:
+        extra += [
+            "ssl_protocols TLSv1.3;",
+            f"ssl_certificate {tuning.tls['certFile']};",
+            f"ssl_certificate_key {tuning.tls['keyFile']};",
+        ]
+    if tuning.bulk:
+        extra += ["proxy_buffer_size 256k; proxy_buffers 4 256k; client_body_buffer_size 256k;"]
+    if tuning.bulk or tuning.streaming:
+        extra += ["proxy_buffering off; proxy_request_buffering off;"]
+
+    def command(port: int) -> Command:
+        text = f"""
+            daemon off;
+            master_process off;
+            pid {port}.pid;
+            error_log stderr crit;
+            events {{ worker_connections 8192; }}
+            http {{
+              access_log {f"{access_log} combined buffer=64k" if access_log else "off"};
+              keepalive_requests 1000000000;
+              client_max_body_size 0;
+              limit_req_zone $binary_remote_addr zone=rate:1m rate={rate};
+              limit_req zone=rate {burst};
+              limit_req_status 429;
+              limit_conn_zone $binary_remote_addr zone=open:1m;
+              limit_conn open 10000;
+              {" ".join(extra)}
+              upstream pool {{
+                server {upstream.address};
+                keepalive 1024;
+                keepalive_requests 1000000000;
+              }}
+              server {{
+                listen 127.0.0.1:{port} backlog=4096 {"ssl" if tuning.tls else ""};
+                location / {{
+                  proxy_pass http://pool;
+                  proxy_http_version 1.1;
+                  proxy_set_header Connection "";
+                }}
+              }}
+            }}
+        """
+        configuration = rig.write("nginx.conf", text)
+        return [program("nginx"), "-e", "stderr", "-p", rig.folder, "-c", configuration]
+
+    return rig.serve(command, under_test=True)
+
+
+def haproxy(
+    rig: Rig, upstream: Server, tuning: Tuning = DEFAULT, *, seats: int = 0, reuse: bool = True
+) -> Server:
+    """With `seats`, requests beyond that many wait in its first-come queue."""
+    tls = ""
+    if tuning.tls:
+        pair = "".join(Path(file).read_text() for file in tuning.tls.values())
+        tls = f"ssl crt {rig.write('haproxy.pem', pair)}"
+
+    def command(port: int) -> Command:
+        text = f"""
+            global
+              nbthread 1
+              maxconn 4096
+              {"tune.bufsize 262144" if tuning.bulk else ""}
+            defaults
+              mode http
+              timeout connect 5s
+              timeout client 60s
+              timeout server 60s
+              timeout queue 60s
+              option abortonclose
+              {"option http-no-delay" if tuning.streaming else ""}
+            listen proxy
+              bind 127.0.0.1:{port} {tls}
+              stick-table type ip size 1k expire 1m store http_req_rate(1s),conn_cur
+              http-request track-sc0 src
+              http-request deny deny_status 429 if {{ sc_http_req_rate(0) gt {NEVER_REACHED} }}
+              http-request deny deny_status 429 if {{ sc_conn_cur(0) gt 10000 }}
+              http-response add-header {UID_HEADERS[0]} {UID}
+              http-response add-header {UID_HEADERS[1]} {UID}
+              {"http-reuse always" if reuse else "option http-server-close"}
+              server upstream {upstream.address} maxconn {seats}
+        """
+        return [program("haproxy"), "-db", "-f", rig.write("haproxy.cfg", text.rstrip() + "\n")]
+
+    return rig.serve(command, under_test=True)
+
+
+def peers(rig: Rig, upstream: Server, tuning: Tuning = DEFAULT) -> dict[str, Server]:
+    return {"nginx": nginx(rig, upstream, tuning), "HAProxy": haproxy(rig, upstream, tuning)}
+
+
+def relay(rig: Rig, upstream: Server) -> Server:
+    return rig.serve(
+        lambda port: rig.tool("relay", port=port, upstream=upstream.port), under_test=True
+    )
+
+
+def rate_limit(**spec: Any) -> Object:
+    return make("RateLimit", "bench", spec)
+
+
+def token_budget() -> Object:
+    """One that is never spent, but has to be metered."""
+    return rate_limit(per=["user"], tokens={"limit": 2_000_000_000, "period": "1s"})
+
+
+def fairgate(
+    rig: Rig,
+    upstream: Server,
+    *objects: Object,
+    protocol: str = "kubernetes",
+    seats: int | str = 600,
+    tls: dict[str, str] | None = None,
+    store: Object | None = None,
+    flags: Sequence[str] = (),
+) -> Server:
+    """It has the protocol's built-in schemas and levels, and knows its callers by a token file."""
+    tokens = "".join(
+        f'{name},system:serviceaccount:bench:{name[:5]},{name[:5]},"system:serviceaccounts"\n'
+        for name in (NOISY, QUIET)
+    )
+    routes: Object = {"passPaths": [PLAIN_PATH]} if protocol == "inference" else {}
+
+    def command(port: int) -> Command:
+        gateway = settings(
+            listeners=[{"address": f"127.0.0.1:{port}", **({"tls": tls} if tls else {})}],
+            admin={"address": "127.0.0.1:0"},
+            authentication={"tokenFile": str(rig.write("tokens.csv", tokens))},
+            **({"store": store} if store else {}),
+        )
+        pool = backend(upstream.url, protocol=protocol, seats=seats, **routes)
+        file = rig.write("fairgate.yaml", yaml.safe_dump_all([gateway, pool, *objects]))
+        return [rig.settings.build / "fairgate", "serve", "-f", file, "--threads", "1", *flags]
+
+    return rig.serve(command, under_test=True)
+
+
+def installed_litellm() -> Path:
+    """Its many dependencies get a venv of their own."""
+    venv = CACHE / f"litellm-{LITELLM_VERSION}"
+    if not (venv / ".complete").exists():
+        print(f"installing LiteLLM into {venv}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
+        install: Command = [venv / "bin/pip", "install", "-q", f"litellm[proxy]=={LITELLM_VERSION}"]
+        subprocess.run(install, check=True, stdout=sys.stderr)
+        (venv / ".complete").touch()
+    return venv / "bin/litellm"
+
+
+def litellm(rig: Rig, upstream: Server) -> Server:
+    """At its lightest: one key, and no database, budget or log. It fetches and reports nothing."""
+    parameters = {"model": f"openai/{MODEL}", "api_base": f"{upstream.url}/v1", "api_key": "none"}
+    configuration = {
+        "model_list": [{"model_name": MODEL, "litellm_params": parameters}],
+        "general_settings": {"master_key": NOISY},
+    }
+    file = rig.write("litellm.yaml", yaml.safe_dump(configuration))
+    command: Command = [installed_litellm(), "--config", file, "--host", "127.0.0.1"]
+    environment = {
+        **{f"LITELLM_LOCAL_{data}": "True" for data in LITELLM_BUNDLED},
+        "LITELLM_TELEMETRY_DISABLED": "True",
+        "LITELLM_LOG": "ERROR",
+        "LITELLM_MODE": "PRODUCTION",
+    }
+    return rig.serve(
+        lambda port: [*command, "--port", str(port)],
+        under_test=True,
+        environment=environment,
+    )

@@ -1,0 +1,100 @@
+"""What a RateLimit costs."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from figures import Row, Series, at_least, at_most
+from harness.objects import Object, bearer
+from load import CONFIGMAP, KEY, Traffic, connected, request
+from measures import costs, cpu_per_request, figures, per_request, sending
+from proxies import NEVER_REACHED, NOISY, fairgate, nginx, peers, rate_limit
+from rig import BrokenRun, Rig, Server, program
+from scenarios.proxy import SMALL
+from upstreams import KIB, get, upstream
+
+AMPLE = {"limit": NEVER_REACHED, "period": "1s"}
+MILLION = 1_000_000
+
+
+def limited(rig: Rig, origin: Server, store: Object | None = None, **spec: Any) -> Server:
+    """A gateway with a RateLimit that is seen to apply: one that does not would look cheap."""
+    server = fairgate(rig, origin, rate_limit(**spec), store=store)
+    reply = get(server, CONFIGMAP, {**bearer(NOISY), "X-Tenant": "probe"})
+    if not reply.all("RateLimit"):
+        raise BrokenRun(f"the limit left no RateLimit header on a reply of status {reply.status}")
+    return server
+
+
+def refusal(rig: Rig) -> Iterator[Row]:
+    """A spent limit answers 429 on 128 connections. The floor is a server with one fixed reply."""
+    origin = upstream(rig)
+    spent = rate_limit(per=["user"], requests={"limit": 1, "period": "1h"})
+    servers = {"nginx": nginx(rig, origin, refusing=True), "fairgate": fairgate(rig, origin, spent)}
+    floor = {"fixed reply": (upstream(rig, reply_bytes=200, under_test=True), Traffic())}
+    cpu = cpu_per_request(rig, floor | sending(Traffic(statuses=(429,)), servers))
+    yield from cpu.rows("CPU per reply", "µs")
+    yield cpu.ratio("fairgate", "nginx", must=at_most(1))
+    yield cpu.ratio("fairgate", "fixed reply", goal=at_most(1.1))
+
+
+def local(rig: Rig) -> Iterator[Row]:
+    """Small requests under a limit for each user that is never reached."""
+    origin = upstream(rig)
+    servers = {
+        **peers(rig, origin),
+        "no limit": fairgate(rig, origin),
+        "local limit": limited(rig, origin, per=["user"], requests=AMPLE),
+    }
+    cpu = cpu_per_request(rig, sending(SMALL, servers))
+    yield from cpu.rows("CPU per request", "µs")
+    yield cpu.added("local limit", "no limit", "µs", must=at_most(0.3))
+    yield cpu.ratio("local limit", cpu.better_peer(), must=at_most(1.05))
+
+
+def keys(rig: Rig) -> Iterator[Row]:
+    """A limit for each value of a header. The million buckets refill too slowly to be forgotten."""
+    origin, per = upstream(rig), ["header:X-Tenant"]
+    one = Traffic((request(headers={"X-Tenant": KEY}),), reply_bytes=KIB)
+    many = dataclasses.replace(one, keys=MILLION)
+    few_keys = limited(rig, origin, per=per, requests=AMPLE)
+    many_keys = limited(rig, origin, per=per, requests={"limit": 100, "period": "24h"})
+    # The baseline is another process, so that a table which is allocated at the start counts too.
+    baseline = fairgate(rig, origin)
+    with connected(rig, baseline, one) as load:
+        load.warm_up()
+    with connected(rig, many_keys, many) as load:
+        if load.run(requests=MILLION).completed < MILLION:
+            raise BrokenRun("time ran out before every key had been sent")
+    grown = many_keys.memory_bytes() - baseline.memory_bytes()
+    cpu = cpu_per_request(rig, {"one key": (few_keys, one), "a million keys": (many_keys, many)})
+    yield from cpu.rows("CPU per request", "µs")
+    yield cpu.added("a million keys", "one key", "µs", must=at_most(0.25))
+    yield Row("**Memory per key**", Series([grown / MILLION]), "bytes", must=at_most(128))
+
+
+def shared(rig: Rig) -> Iterator[Row]:
+    """A limit with scope: global, on a Valkey that shares its core with the load and the upstream.
+    Latency is on one connection. A decision that the store missed would be a 429, and fail the run.
+    """
+    origin, binary = upstream(rig), program("valkey-server")
+    valkey = rig.serve(
+        lambda port: [binary, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    )
+    store = {"url": f"redis://{valkey.address}", "timeout": "1s", "onFailure": "refuse"}
+    servers = {
+        "no limit": fairgate(rig, origin),
+        "global limit": limited(rig, origin, store, per=["user"], requests=AMPLE, scope="global"),
+    }
+    busy = costs(rig, sending(SMALL, servers))
+    alone = costs(rig, sending(dataclasses.replace(SMALL, connections=1), servers))
+    cpu, latency = figures(busy, per_request), figures(alone, lambda cost: cost.result.p50 * 1e6)
+    rate = figures(busy, lambda cost: cost.result.completed / cost.result.seconds)
+    for what, measured in (("CPU per request", cpu), ("Median latency", latency)):
+        yield from measured.rows(what, "µs")
+        yield measured.added("global limit", "no limit", "µs")
+    yield Row("Requests a second: no limit", rate["no limit"])
+    yield Row("**Decisions a second**", rate["global limit"], goal=at_least(50_000))
+
+
+SCENARIOS = (refusal, local, keys, shared)
