@@ -48,7 +48,7 @@ class Classifier {
     return level_of_[schema];
   }
 
-  // Why the schema does not match, as a phrase such as `no rule for this caller allows the verb
+  // Why the schema does not match, as a phrase such as `no rule for this caller covers the verb
   // "list"`; nothing if it matches. The phrase quotes the request's text as it is.
   [[nodiscard]] std::optional<std::string> why_missed(std::size_t schema,
                                                       const Request& request) const;

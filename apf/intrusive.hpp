@@ -65,10 +65,14 @@ class Heap {
     return (item.*slot).index != HeapSlot::absent;
   }
 
-  // Inserts the item, or changes its key.
+  // Inserts the item, or changes its key. With the same key it keeps its turn.
   void set(T& item, double key) {
     const std::size_t hole = contains(item) ? (item.*slot).index : entries_.size();
-    if (hole == entries_.size()) entries_.emplace_back();
+    if (hole == entries_.size()) {
+      entries_.emplace_back();
+    } else if (entries_[hole].key == key) {
+      return;
+    }
     settle(hole, {key, turns_++, &item});
   }
 

@@ -14,6 +14,10 @@
 
 namespace fairgate::apf {
 
+[[nodiscard]] constexpr double to_seconds(Duration duration) {
+  return std::chrono::duration<double>{duration}.count();
+}
+
 template <const auto& upper_bounds>
 struct Histogram {
   static constexpr const auto& bounds = upper_bounds;
@@ -53,6 +57,14 @@ struct Load {
   std::int64_t seats = 0;  // Held, additional latency included.
 
   [[nodiscard]] std::int64_t demand() const { return seats + waiting_seats; }
+  Load& operator+=(const Load& more) {
+    waiting += more.waiting;
+    waiting_seats += more.waiting_seats;
+    executing += more.executing;
+    seats += more.seats;
+    return *this;
+  }
+  bool operator==(const Load&) const = default;
 };
 
 // The requests that there have been.
