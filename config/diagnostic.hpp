@@ -15,11 +15,12 @@ struct Diagnostic {
   std::string field;  // As the apiserver spells it, such as spec.rules[0].subjects; may be empty.
   std::string problem;
   std::string fix;  // May be empty.
+  std::string object;  // Such as FlowSchema "batch"; may be empty.
 };
 
 using Diagnostics = std::vector<Diagnostic>;
 
-// "FILE:LINE: error: FIELD: PROBLEM\n  fix: FIX", with no final newline.
+// "FILE:LINE: error: OBJECT: FIELD: PROBLEM\n  fix: FIX", with no final newline.
 [[nodiscard]] std::string render(const Diagnostic& diagnostic);
 
 // Each one, followed by a newline.
