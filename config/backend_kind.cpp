@@ -28,7 +28,8 @@ ClusterSource cluster_source(const Field& credentials, const Context& context) {
   const Options& options = context.options;
   ClusterSource source{credentials["kubeconfig"], credentials["context"], credentials["inCluster"]};
   if (source.in_pod()) source.kubeconfig.forbid("cannot stand beside inCluster");
-  if (!options.kubeconfig.empty()) source.kubeconfig = context.flag("--kubeconfig", options.kubeconfig);
+  if (!options.kubeconfig.empty())
+    source.kubeconfig = context.flag("--kubeconfig", options.kubeconfig);
   if (!options.context.empty()) source.context_name = context.flag("--context", options.context);
   if (!source.kubeconfig.present()) source.context_name.forbid("needs a kubeconfig");
   return source;
@@ -74,7 +75,10 @@ Seats read_seats(const Field& spec, Protocol protocol) {
     total.forbid("cannot stand beside seatsPerServer");
     return {Seats::Kind::per_server, each.integer_or(1, seat_range)};
   }
-  if (protocol == Protocol::inference && !total.present()) total.set("auto");
+  if (protocol == Protocol::inference && !total.present()) {
+    total.set("auto");
+    return {};
+  }
   if (!total.is_text() || total.text() != "auto") {
     return {Seats::Kind::total, total.integer_or(kubernetes_seats, seat_range)};
   }
@@ -99,8 +103,9 @@ void apply_seat_flags(Backend& backend, const Context& context) {
   const auto seats = number_flag("--seats", options.seats, seat_range, context);
   const auto read_only = number_flag("--max-requests-inflight", options.max_requests_inflight,
                                      in_flight_range, context);
-  const auto mutating = number_flag("--max-mutating-requests-inflight",
-                                    options.max_mutating_requests_inflight, in_flight_range, context);
+  const auto mutating =
+      number_flag("--max-mutating-requests-inflight", options.max_mutating_requests_inflight,
+                  in_flight_range, context);
   const MaxInFlight usual;
   const MaxInFlight limits{read_only.value_or(usual.read_only), mutating.value_or(usual.mutating)};
   const std::int32_t sum = limits.read_only + limits.mutating;
@@ -129,7 +134,8 @@ void read_limits(const Field& spec, Backend& backend, const Context& context) {
   backend.max_body_bytes = spec["maxBodyBytes"].bytes_or(backend.max_body_bytes);
 }
 
-std::vector<ServerUrl> read_url_flags(const std::vector<std::string>& urls, const Context& context) {
+std::vector<ServerUrl> read_url_flags(const std::vector<std::string>& urls,
+                                      const Context& context) {
   std::vector<ServerUrl> servers;
   for (const std::string& url : urls) {
     if (auto server = read_server_url(context.flag("--upstream", url))) servers.push_back(*server);
@@ -215,8 +221,8 @@ void apply_stand_ins(Backend& backend, const Context& context) {
 
 }  // namespace
 
-Backend read_backend(const Field& object,
-                     const std::optional<Field>& kubernetes_hint, Context& context) {
+Backend read_backend(const Field& object, const std::optional<Field>& kubernetes_hint,
+                     Context& context) {
   Backend backend{.name = object.present() ? read_own_envelope(object) : "default"};
   const Field spec = object["spec"];
   spec.mapping({"protocol", "servers", "tls", "match", "seats", "seatsPerServer", "maxQueueWait",

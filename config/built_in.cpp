@@ -28,8 +28,8 @@ apf::ResourceRule leases(std::vector<std::string> verbs) {
 
 apf::FlowSchema schema(const char* name, std::int32_t precedence, const char* level,
                        std::optional<apf::Dimension> flow, apf::Rule rule) {
-  return {name,       derived_uid("FlowSchema", name), level,
-          precedence, std::move(flow),                 {std::move(rule)}};
+  return {
+      name, derived_uid("FlowSchema", name), level, precedence, std::move(flow), {std::move(rule)}};
 }
 
 apf::PriorityLevel level(const char* name, std::int32_t shares, std::int32_t lendable_percent,

@@ -71,11 +71,12 @@ std::map<std::string, Flaw> flaws_on(const Backend& backend) {
   for (const apf::Shadowed& shadowed : classifier.shadowed()) {
     if (shadowed.by.empty()) continue;
     const apf::FlowSchema& earlier = backend.schemas[shadowed.by.front()];
-    flaws.emplace(backend.schemas[shadowed.schema].name,
-                  Flaw{"matchingPrecedence",
-                       fmt::format("can never match: {}{} takes its requests first",
-                                   quote(earlier.name), shadowed.by.size() > 1 ? " with others" : ""),
-                       fmt::format("lower it below {}, or narrow that schema", earlier.precedence)});
+    flaws.emplace(
+        backend.schemas[shadowed.schema].name,
+        Flaw{"matchingPrecedence",
+             fmt::format("can never match: {}{} takes its requests first", quote(earlier.name),
+                         shadowed.by.size() > 1 ? " with others" : ""),
+             fmt::format("lower it below {}, or narrow that schema", earlier.precedence)});
   }
   return flaws;
 }
@@ -109,7 +110,8 @@ void check_fallback(const Config& config, const Manifests& manifests) {
   for (const Backend& backend : config.backends) {
     const apf::FlowSchema* last = find_named(backend.schemas, "catch-all");
     if (last != nullptr && find_named(backend.levels, last->level) != nullptr) continue;
-    if (!applies_to(*given, backend) || find_named(backend.levels, given->level) != nullptr) continue;
+    if (!applies_to(*given, backend) || find_named(backend.levels, given->level) != nullptr)
+      continue;
     return object["spec"]["priorityLevelConfiguration"]["name"].error(
         "this schema takes whatever no other does, so its level must exist",
         suggest(given->level, names_of(backend.levels)));

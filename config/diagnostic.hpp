@@ -14,7 +14,7 @@ struct Diagnostic {
   int line = 0;       // From 1; 0 if there is none.
   std::string field;  // As the apiserver spells it, such as spec.rules[0].subjects; may be empty.
   std::string problem;
-  std::string fix;  // May be empty.
+  std::string fix;     // May be empty.
   std::string object;  // Such as FlowSchema "batch"; may be empty.
 };
 

@@ -1,11 +1,10 @@
 #include "config/document.hpp"
 
+#include <nlohmann/json.hpp>
 #include <yaml-cpp/emitter.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
-
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -57,8 +56,10 @@ std::optional<json> yaml_number(std::string text) {
 // An unquoted scalar, by the rules of go-yaml v2.
 json yaml_scalar(const std::string& text) {
   static const Words nulls{"", "~", "null", "Null", "NULL"};
-  static const Words truths{"y", "Y", "yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE"};
-  static const Words lies{"n", "N", "no", "No", "NO", "off", "Off", "OFF", "false", "False", "FALSE"};
+  static const Words truths{"y",  "Y",  "yes",  "Yes",  "YES", "on",
+                            "On", "ON", "true", "True", "TRUE"};
+  static const Words lies{"n",   "N",   "no",    "No",    "NO",   "off",
+                          "Off", "OFF", "false", "False", "FALSE"};
   if (contains(nulls, text)) return nullptr;
   if (contains(truths, text)) return true;
   if (contains(lies, text)) return false;
@@ -184,10 +185,10 @@ class Builder {
         key.value.is_string() ? key.value.get<std::string>() : key.value.dump();
     Member& member = frame.members[name];
     if (member.written) {
-      return report({line,
-                     "duplicate key " + quote(name) + ", first on line " +
-                         std::to_string(member.lines.line),
-                     "remove one, or put a line of --- between two objects"});
+      return report(
+          {line,
+           "duplicate key " + quote(name) + ", first on line " + std::to_string(member.lines.line),
+           "remove one, or put a line of --- between two objects"});
     }
     node.lines.line = line;
     member = {std::move(node.lines), true};
@@ -202,7 +203,8 @@ class Builder {
 
   static void merge_mapping(Frame& frame, json& value, Lines& lines) {
     if (!value.is_object()) {
-      throw SyntaxError{lines.line, "<< merges only mappings", "write <<: *name, or a list of such"};
+      throw SyntaxError{lines.line, "<< merges only mappings",
+                        "write <<: *name, or a list of such"};
     }
     for (Lines& child : lines.children) {
       const std::string name = child.key;
@@ -353,8 +355,7 @@ class JsonReader final : public json::json_sax_t {
 
 void emit_string(YAML::Emitter& out, const std::string& text) {
   // Some readers take a value that starts with a digit for a date or a time.
-  const bool plain =
-      yaml_scalar(text).is_string() && text.find_first_of("0123456789+-.<=") != 0;
+  const bool plain = yaml_scalar(text).is_string() && text.find_first_of("0123456789+-.<=") != 0;
   if (!plain) out << YAML::DoubleQuoted;
   out << text;
 }

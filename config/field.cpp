@@ -1,7 +1,6 @@
 #include "config/field.hpp"
 
 #include <fmt/format.h>
-
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -120,9 +119,8 @@ std::vector<std::string> Field::keys() const {
 
 Field Field::as_object(std::string label) const {
   Field object = *this;
-  object.source_ = std::make_shared<Source>(Source{source_->document, source_->file,
-                                                   source_->diagnostics, source_->unknown,
-                                                   std::move(label)});
+  object.source_ = std::make_shared<Source>(Source{
+      source_->document, source_->file, source_->diagnostics, source_->unknown, std::move(label)});
   object.path_.clear();
   return object;
 }

@@ -50,8 +50,8 @@ Texts read_selector(const Field& field) {
 }
 
 Texts read_verbs(const Field& field) {
-  static const Words known{"get",    "list",   "watch",            "create", "update",
-                           "patch",  "delete", "deletecollection", "proxy"};
+  static const Words known{
+      "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection", "proxy"};
   Texts verbs = read_selector(field);
   if (contains(verbs, "*")) return verbs;
   for (const std::string& verb : verbs) {
@@ -224,10 +224,10 @@ apf::Queuing read_queuing(const Field& field) {
                "lower handSize or raise queues");
   } else if (const double bits = std::log2(queuing.queues);
              std::ceil(bits * queuing.hand_size) > max_hand_bits) {
-    hand.error(fmt::format("dealing {} of {} queues takes more than {} bits of a hash",
-                           queuing.hand_size, queuing.queues, max_hand_bits),
-               fmt::format("lower handSize to {}, or use fewer queues",
-                           std::floor(max_hand_bits / bits)));
+    hand.error(
+        fmt::format("dealing {} of {} queues takes more than {} bits of a hash", queuing.hand_size,
+                    queuing.queues, max_hand_bits),
+        fmt::format("lower handSize to {}, or use fewer queues", std::floor(max_hand_bits / bits)));
   }
   return queuing;
 }

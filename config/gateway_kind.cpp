@@ -52,8 +52,9 @@ std::vector<Listener> read_listeners(const Field& list, Listeners& reader, Conte
   std::vector<Field> fields = list.items();
   const bool implied = fields.empty();
   if (implied) fields.push_back(context.flag("--listen"));
-  auto given = reader.key_pair(context.flag("--tls-cert-file", options.tls_cert_file),
-                               context.flag("--tls-private-key-file", options.tls_private_key_file));
+  auto given =
+      reader.key_pair(context.flag("--tls-cert-file", options.tls_cert_file),
+                      context.flag("--tls-private-key-file", options.tls_private_key_file));
   std::vector<Listener> listeners;
   for (const Field& field : fields) {
     field.allow({"address", "tls"});

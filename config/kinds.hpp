@@ -14,8 +14,8 @@ namespace fairgate::config {
 
 // `kubernetes_hint` is a field that only a kubernetes backend has use for, if the files have one.
 // The backend's schemas and levels are left empty.
-[[nodiscard]] Backend read_backend(const Field& object,
-                                   const std::optional<Field>& kubernetes_hint, Context& context);
+[[nodiscard]] Backend read_backend(const Field& object, const std::optional<Field>& kubernetes_hint,
+                                   Context& context);
 
 [[nodiscard]] RateLimit read_rate_limit(const Field& object, const Gateway& gateway);
 

@@ -35,10 +35,10 @@ Pem pem_of(const Field& parent, const std::string& name, Files& files) {
 
 void read_cluster(const Field& field, Files& files, Cluster& cluster) {
   cluster.server = read_server_url(field["server"]);
-  cluster.tls = {.ca_pem = read_certificates(pem_of(field, "certificate-authority", files)),
-                 .server_name = field["tls-server-name"].text(),
-                 .insecure_skip_verify =
-                     field["insecure-skip-tls-verify"].boolean().value_or(false)};
+  cluster.tls = {
+      .ca_pem = read_certificates(pem_of(field, "certificate-authority", files)),
+      .server_name = field["tls-server-name"].text(),
+      .insecure_skip_verify = field["insecure-skip-tls-verify"].boolean().value_or(false)};
   if (cluster.tls.insecure_skip_verify) {
     field["insecure-skip-tls-verify"].warn(
         "callers' tokens will go to a server that is not verified",

@@ -62,10 +62,14 @@ class Finder {
       return root.error("this is not an object",
                         "write a mapping with apiVersion, kind, metadata and spec");
     }
-    static const Words kinds{"Gateway",    "Backend",
-                             "RateLimit",  "FlowSchema",
-                             "PriorityLevelConfiguration", "Configuration",
-                             "AdmissionConfiguration",     "List"};
+    static const Words kinds{"Gateway",
+                             "Backend",
+                             "RateLimit",
+                             "FlowSchema",
+                             "PriorityLevelConfiguration",
+                             "Configuration",
+                             "AdmissionConfiguration",
+                             "List"};
     const auto index = root["kind"].required_choice(kinds);
     if (!index) return;
     const std::string_view kind = kinds[*index];
@@ -93,8 +97,7 @@ class Finder {
 
   void add_admission(const Field& root) {
     root.allow({"apiVersion", "kind", "plugins"});
-    root["apiVersion"].require(
-        {"apiserver.config.k8s.io/v1", "apiserver.k8s.io/v1alpha1"});
+    root["apiVersion"].require({"apiserver.config.k8s.io/v1", "apiserver.k8s.io/v1alpha1"});
     for (const Field& plugin : root["plugins"].items()) {
       plugin.allow({"name", "path", "configuration"});
       if (const std::string name = plugin["name"].text(); name == "EventRateLimit") {

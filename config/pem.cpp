@@ -32,8 +32,9 @@ Certificate parse_certificates(const Pem& pem) {
   while (next_certificate(bio)) {
   }
   if (!first || ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE) {
-    pem.field.error("holds no PEM certificate, or one that is damaged or cut short",
-                    "give text from BEGIN CERTIFICATE to END CERTIFICATE; openssl x509 converts DER");
+    pem.field.error(
+        "holds no PEM certificate, or one that is damaged or cut short",
+        "give text from BEGIN CERTIFICATE to END CERTIFICATE; openssl x509 converts DER");
     first.reset();
   }
   ERR_clear_error();

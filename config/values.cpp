@@ -1,8 +1,7 @@
 #include "config/values.hpp"
 
-#include <fmt/format.h>
-
 #include <boost/url/parse.hpp>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -121,10 +120,10 @@ std::string read_envelope(const Field& object) {
   object.allow({"apiVersion", "kind", "metadata", "spec", "status"});
   object["status"].erase();
   const Field metadata = object["metadata"];
-  metadata.allow(
-      {"name", "uid", "labels", "annotations", "namespace", "generateName", "resourceVersion",
-       "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds",
-       "ownerReferences", "finalizers", "managedFields", "selfLink"});
+  metadata.allow({"name", "uid", "labels", "annotations", "namespace", "generateName",
+                  "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
+                  "deletionGracePeriodSeconds", "ownerReferences", "finalizers", "managedFields",
+                  "selfLink"});
   metadata["managedFields"].erase();
   metadata["namespace"].erase();
   generate_name(object);

@@ -96,14 +96,13 @@ TEST_CASE("shares default as each API version has it") {
     std::string version, metadata, limited;
     int shares;
   };
-  for (const Row& row : std::vector<Row>{
-           {"v1", "name: a", "nominalConcurrencyShares: 0", 0},
-           {"v1", "name: a", "nominalConcurrencyShares: null", 30},
-           {"v1beta3", "name: a", "nominalConcurrencyShares: 0", 30},
-           {"v1beta3", marked, "nominalConcurrencyShares: 0", 0},
-           {"v1beta2", marked, "assuredConcurrencyShares: 0", 30},
-           {"v1beta1", "name: a", "assuredConcurrencyShares: 7", 7},
-           {"v1alpha1", "name: a", "", 30}}) {
+  for (const Row& row : std::vector<Row>{{"v1", "name: a", "nominalConcurrencyShares: 0", 0},
+                                         {"v1", "name: a", "nominalConcurrencyShares: null", 30},
+                                         {"v1beta3", "name: a", "nominalConcurrencyShares: 0", 30},
+                                         {"v1beta3", marked, "nominalConcurrencyShares: 0", 0},
+                                         {"v1beta2", marked, "assuredConcurrencyShares: 0", 30},
+                                         {"v1beta1", "name: a", "assuredConcurrencyShares: 7", 7},
+                                         {"v1alpha1", "name: a", "", 30}}) {
     const std::string text = level(row.metadata, row.limited, row.version);
     CAPTURE(text);
     CHECK(valid(load_text(text)).given.levels.at(0).shares == row.shares);
@@ -114,9 +113,9 @@ TEST_CASE("shares default as each API version has it") {
 
 TEST_CASE("faults beyond the recordings are reported at the apiserver's fields") {
   const auto queuing = [](const std::string& settings) {
-    return flow_control("PriorityLevelConfiguration", "name: a",
-                        "type: Limited, limited: {limitResponse: {type: Queue, queuing: {" +
-                            settings + "}}}");
+    return flow_control(
+        "PriorityLevelConfiguration", "name: a",
+        "type: Limited, limited: {limitResponse: {type: Queue, queuing: {" + settings + "}}}");
   };
   const std::string in_queuing = "spec.limited.limitResponse.queuing.";
   for (const auto& [text, expected] : std::vector<std::pair<std::string, Fields>>{
@@ -180,10 +179,10 @@ TEST_CASE("files lie over a cluster's objects, and those over the built-in ones"
 }
 
 TEST_CASE("a backend has neither the schemas of others nor the levels that only those use") {
-  const Config config = valid(load_text(
-      own("Backend", "servers: ['http://a'], match: {hosts: [a]}", "a") +
-      own("Backend", "servers: ['http://b']", "b") + level("name: own") +
-      schema("name: default, annotations: {fairgate/backends: a}", "own")));
+  const Config config =
+      valid(load_text(own("Backend", "servers: ['http://a'], match: {hosts: [a]}", "a") +
+                      own("Backend", "servers: ['http://b']", "b") + level("name: own") +
+                      schema("name: default, annotations: {fairgate/backends: a}", "own")));
   CHECK(find_named(config.backends[0].schemas, "default")->level == "own");
   CHECK(find_named(config.backends[1].schemas, "default")->level == "default");
   CHECK(find_named(config.backends[1].levels, "own") == nullptr);
