@@ -130,13 +130,16 @@ void check_names(const Field& field, const std::vector<std::string>& names, std:
 void check_upkeep(const Field& object, bool built_in) {
   const Field annotation = object["metadata"]["annotations"]["apf.kubernetes.io/autoupdate-spec"];
   const std::string value = annotation.text();
-  const Words truths{"1", "t", "T", "true", "True", "TRUE"};
-  const Words lies{"0", "f", "F", "false", "False", "FALSE"};
-  const char* fix = R"(set apf.kubernetes.io/autoupdate-spec: "false" before applying it there)";
-  if (!built_in && contains(truths, value)) {
-    annotation.warn("is used here, but an apiserver would delete this object", fix);
-  } else if (built_in && !contains(lies, value) && annotation.present()) {
-    annotation.warn("is used here, but an apiserver would restore the built-in spec", fix);
+  const bool on = contains(Words{"1", "t", "T", "true", "True", "TRUE"}, value);
+  const bool off = contains(Words{"0", "f", "F", "false", "False", "FALSE"}, value);
+  const Field generation = object["metadata"]["generation"];
+  const bool edited = generation.present() && generation.json_text() != "1";
+  const char* fix = R"(set the annotation to "false" before applying the object to a cluster)";
+  if (!built_in && on) {
+    annotation.warn("the object is used here, but an apiserver would delete it", fix);
+  } else if (built_in && (on || (!off && !edited))) {
+    annotation.warn("the object is used here, but an apiserver would restore the built-in one",
+                    fix);
   }
 }
 
@@ -148,7 +151,7 @@ void check_upkeep(const std::vector<Object>& given, const std::vector<Field>& ob
     if (original != nullptr) {
       Object same = given[i];
       same.uid = original->uid;
-      if (same == *original || same.name == "exempt") continue;
+      if (same == *original || is_mandatory(same.name)) continue;
     }
     check_upkeep(objects[i], original != nullptr);
   }

@@ -11,9 +11,9 @@ std::string render(const Diagnostic& diagnostic) {
   if (diagnostic.line > 0) out += ":" + std::to_string(diagnostic.line);
   if (!out.empty()) out += ": ";
   out += severities.at(static_cast<std::size_t>(diagnostic.severity));
-  if (!diagnostic.object.empty()) out += diagnostic.object + ": ";
   if (!diagnostic.field.empty()) out += diagnostic.field + ": ";
   out += diagnostic.problem;
+  if (!diagnostic.object.empty()) out += " (in " + diagnostic.object + ")";
   if (!diagnostic.fix.empty()) out += "\n  fix: " + diagnostic.fix;
   return out;
 }

@@ -20,7 +20,7 @@ struct Diagnostic {
 
 using Diagnostics = std::vector<Diagnostic>;
 
-// "FILE:LINE: error: OBJECT: FIELD: PROBLEM\n  fix: FIX", with no final newline.
+// "FILE:LINE: error: FIELD: PROBLEM (in OBJECT)\n  fix: FIX", with no final newline.
 [[nodiscard]] std::string render(const Diagnostic& diagnostic);
 
 // Each one, followed by a newline.

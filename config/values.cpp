@@ -223,7 +223,7 @@ std::optional<ServerUrl> read_server_url(const Field& field) {
   if (url->has_userinfo()) {
     field.error("must hold no user or password", "use the Backend's credentials instead");
   } else if (!url->path().empty() && url->path() != "/") {
-    field.error("must have no path, since requests keep their own", "write " + server.text());
+    field.error("must have no path: requests keep their own", "write " + server.text());
   }
   return server;
 }

@@ -193,7 +193,7 @@ TEST_CASE("a schema that can have no effect is warned of") {
   const std::string creates = R"(rules: [{subjects: [{kind: User, user: {name: ann}}],
       nonResourceRules: [{verbs: [create], nonResourceURLs: ["*"]}]}])";
   CHECK(load_text(schema("name: a", "default")).diagnostics.empty());
-  CHECK(says(load_text(schema("name: a", "defualt")), "warning: FlowSchema \"a\": spec.prio"));
+  CHECK(says(load_text(schema("name: a", "defualt")), "is dangling"));
   CHECK(says(load_text(schema("name: a", "default", "rules: []")), "can never match"));
   CHECK(says(load_text(schema("name: a", "default", creates)), "is a POST"));
   CHECK(says(load_text(schema("name: a", "default") + schema("name: b", "default")),
@@ -209,6 +209,8 @@ TEST_CASE("what an apiserver would do to an object is warned of, and not done") 
   const Loaded changed = load_text(level("name: system" + updated), kubernetes);
   CHECK(says(changed, "would restore"));
   CHECK_FALSE(find_named(valid(changed).backends[0].levels, "system")->queuing);
+  CHECK(says(load_text(level("name: system"), kubernetes), "would restore"));
+  CHECK(load_text(level("name: system, generation: 2"), kubernetes).diagnostics.empty());
   CHECK(says(load_text(level("name: mine" + updated), kubernetes), "would delete"));
 }
 

@@ -8,6 +8,7 @@
 
 #include "config/document.hpp"
 #include "config/duration.hpp"
+#include "config/limits_in_words.hpp"
 #include "config/token_file.hpp"
 #include "test/config/loading.hpp"
 
@@ -232,6 +233,25 @@ TEST_CASE("every kind resolves to its values") {
         std::vector<EventLimit>{{EventLimit::Type::namespace_name, 50, 100, 4096}});
 }
 
+TEST_CASE("a limit is put in words") {
+  const Config config = valid(load_text(everything, with_files({})));
+  std::string said;
+  for (const auto& [topic, words] : in_words(config.rate_limits.at(0))) {
+    said += fmt::format("\n{}: {}", topic, words);
+  }
+  CHECK(said == R"(
+applies to: requests with method "POST", with the given value of header "x-tier", from "10.0.0.0/8"
+except: requests by user "ci"
+allows: 10 requests every 24h, in bursts of up to 10
+allows: 8 open at once
+allows: 5000000000 tokens each month (UTC)
+allows: 4096 output tokens for one request
+counted: for each user and group:team-, across all replicas
+paces: for up to 2s before refusing)");
+  CHECK(in_words(config.event_limits.at(0)) ==
+        "50 event writes every 1s, in bursts of up to 100, for each namespace");
+}
+
 TEST_CASE("the defaulted objects load as the given ones did, and hold no secret") {
   const Loaded loaded = load_text(everything, with_files({}));
   CHECK(loaded.objects.find("s3cret") == std::string::npos);
@@ -301,9 +321,9 @@ TEST_CASE("each fault is reported once, at its field, with a fix") {
 }
 
 TEST_CASE("all errors come at once, each with its line") {
-  const std::string expected = R"(a.yaml:5: error: Backend "b": spec.server: unknown field
+  const std::string expected = R"(a.yaml:5: error: spec.server: unknown field (in Backend "b")
   fix: did you mean "servers"?
-a.yaml:7: error: Backend "b": spec.servers[0]: must have no path, since requests keep their own
+a.yaml:7: error: spec.servers[0]: must have no path: requests keep their own (in Backend "b")
   fix: write http://a:8000
 )";
   CHECK(render(load_text(R"(apiVersion: fairgate/v1
