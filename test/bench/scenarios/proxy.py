@@ -142,7 +142,7 @@ def schemas(rig: Rig) -> Iterator[Row]:
 
 
 def streams(rig: Rig) -> Iterator[Row]:
-    """2,000 open streams, of which fairgate meters the chats. The kernel's socket buffers are not counted."""
+    """2,000 open streams; fairgate meters the chats. The kernel's socket buffers are left out."""
     origin = upstream(rig, engine=Engine(step=0.25))
     for kind, protocol, limits, opening in (
         ("watch", "kubernetes", [], request("/api/v1/pods?watch=true")),
