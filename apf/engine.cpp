@@ -17,9 +17,8 @@ constexpr Duration crowd_memory = std::chrono::seconds{10};
 // How long a Reject level keeps the seats that it found lent out.
 constexpr Duration recall_memory = std::chrono::seconds{1};
 
-// Two flows with the same 64 bits would be served as one; the seed keeps that a matter of chance.
-std::uint64_t flow_key(const Lane& lane, std::string_view distinguisher) {
-  return XXH3_64bits_withSeed(distinguisher.data(), distinguisher.size(), lane.salt);
+FlowKey flow_key(const Lane& lane, std::string_view distinguisher) {
+  return {lane.level, XXH3_64bits_withSeed(distinguisher.data(), distinguisher.size(), lane.salt)};
 }
 
 // Fewer final seats are held for longer, so that their work stays the same.
@@ -179,7 +178,7 @@ void Scheduler::Engine::enqueue(Job& job) {
 
 // A level is crowded while two claimants' requests have come or gone close together.
 void Scheduler::Engine::note_claimant(Level& level, const Job& job) {
-  const std::uint64_t claimant = Table<Flow>::key_of(*job.claimant);
+  const FlowKey claimant = FlowTable::key_of(*job.claimant);
   const bool recent = now_ < level.last_claimant_until || level.load.executing > 0;
   if (recent && claimant != level.last_claimant && level.queuing().queues > 1) {
     level.crowded_until = now_ + crowd_memory;

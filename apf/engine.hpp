@@ -86,7 +86,7 @@ class Scheduler::Engine {
   std::vector<Level*> preemptible_;
 
   Pool pool_;
-  Table<Flow> flows_{idle_flows_kept};
+  FlowTable flows_{idle_flows_kept};
   LevelList backlog_;
   std::priority_queue<Release, std::vector<Release>, std::greater<>> releases_;
   Instant next_expiry_ = Instant::max();  // No level's crowding or recall ends before this.

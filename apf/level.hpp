@@ -13,6 +13,18 @@
 
 namespace fairgate::apf {
 
+struct Level;
+
+// Two flows of a level whose names have the same hash are served as one. A secret seed keeps that a
+// matter of chance.
+struct FlowKey {
+  const Level* level = nullptr;
+  std::uint64_t hash = 0;
+  explicit operator std::uint64_t() const { return hash; }
+  bool operator==(const FlowKey&) const = default;
+};
+using FlowTable = Table<Flow, FlowKey>;
+
 // A level that is no longer configured is quiescing while it is seated, and dormant otherwise: it
 // is kept only because a request that was classified earlier may still arrive by one of its lanes.
 struct Level {
@@ -31,7 +43,7 @@ struct Level {
   std::int64_t preempted_seats = 0;
   Links<Level> in_backlog;
 
-  std::uint64_t last_claimant = 0;
+  FlowKey last_claimant;
   Instant last_claimant_until;
   Instant crowded_until;
   Instant recalled_until;

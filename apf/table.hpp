@@ -12,15 +12,16 @@
 
 namespace fairgate::apf {
 
-template <class T>
+// A key converts to a 64-bit hash of itself.
+template <class T, class Key = std::uint64_t>
 class Table {
  public:
   explicit Table(std::size_t max_idle) : max_idle_{max_idle} {}
 
-  [[nodiscard]] T* find(std::uint64_t key) { return find_node(key); }
+  [[nodiscard]] T* find(Key key) { return find_node(key); }
 
   // The key's value, or a default one. Pair each call with one `release`.
-  [[nodiscard]] T& acquire(std::uint64_t key) {
+  [[nodiscard]] T& acquire(Key key) {
     Node* node = find_node(key);
     if (node == nullptr) {
       node = &blank_node();
@@ -40,9 +41,7 @@ class Table {
     ++idle_count_;
   }
 
-  [[nodiscard]] static std::uint64_t key_of(const T& value) {
-    return static_cast<const Node&>(value).key;
-  }
+  [[nodiscard]] static Key key_of(const T& value) { return static_cast<const Node&>(value).key; }
 
   template <class Visit>
   void for_each(Visit visit) const {
@@ -52,17 +51,17 @@ class Table {
  private:
   struct Node : T {
     std::uint32_t users = 0;
-    std::uint64_t key = 0;
+    Key key{};
     Node* next_in_bucket = nullptr;
     Links<Node> in_idle;
   };
 
-  Node*& bucket(std::uint64_t key) {
+  Node*& bucket(Key key) {
     constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-    return buckets_[(key * golden_ratio) >> (64 - bits_)];
+    return buckets_[(static_cast<std::uint64_t>(key) * golden_ratio) >> (64 - bits_)];
   }
 
-  Node* find_node(std::uint64_t key) {
+  Node* find_node(Key key) {
     Node* node = bucket(key);
     while (node != nullptr && node->key != key) node = node->next_in_bucket;
     return node;

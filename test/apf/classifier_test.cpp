@@ -65,7 +65,7 @@ class Generator final : public Headers {
  public:
   explicit Generator(unsigned seed) : random_{seed} {}
 
-  FlowSchema schema(int number) {
+  FlowSchema schema(std::size_t number) {
     FlowSchema schema{.name = "s" + std::to_string(number),
                       .level = one_in(10) ? "missing" : "main",
                       .precedence = below(20)};
@@ -155,7 +155,8 @@ TEST_CASE("random schemas classify, miss and are shadowed as a plain reading say
   CAPTURE(seed);
   Generator generate{seed};
   std::vector<FlowSchema> schemas;
-  for (int i = 0; i < static_cast<int>(seed * seed); ++i) schemas.push_back(generate.schema(i));
+  while (schemas.size() < std::size_t{seed} * seed)
+    schemas.push_back(generate.schema(schemas.size()));
   const Classifier classifier{schemas, one_level()};
   std::set<std::size_t> shadowed;
   for (const Shadowed& entry : classifier.shadowed()) shadowed.insert(entry.schema);

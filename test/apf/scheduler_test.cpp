@@ -201,8 +201,10 @@ class Auditor {
     std::vector<SeatLimits> limits;
     limits.reserve(report.levels.size());
     for (const LevelReport& level : report.levels) limits.push_back(level.limits);
-    const bool comparable = limits == limits_;
+    const std::uint64_t refusals = refusals_by_removed_levels(report);
+    const bool comparable = limits == limits_ && refusals == refusals_;
     limits_ = limits;
+    refusals_ = refusals;
     const std::int64_t pool = lendable_seats(limits, report.total_seats);
 
     Load all;
@@ -233,6 +235,14 @@ class Auditor {
     if (!holds) FAIL(what);
   }
 
+  // Such a level has its shares back for the moment of the refusal, which no report shows.
+  static std::uint64_t refusals_by_removed_levels(const Report& report) {
+    std::uint64_t refusals = 0;
+    for (const LaneReport& lane : report.lanes) refusals += lane.totals.concurrency_limit;
+    for (const LevelReport& level : report.levels) refusals -= level.totals.concurrency_limit;
+    return refusals;
+  }
+
   void check_limit(const std::string& name, std::int64_t seats, std::int64_t limit,
                    bool comparable) {
     const std::int64_t before = std::exchange(before_[name], seats);
@@ -243,6 +253,7 @@ class Auditor {
   Mode mode_;
   bool plain_;
   std::vector<SeatLimits> limits_;
+  std::uint64_t refusals_ = 0;
   std::map<std::string, std::int64_t> before_;
 };
 

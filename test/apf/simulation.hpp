@@ -172,10 +172,8 @@ class Simulation {
       }
       ++call.attempt;
       ++call.client->preempted;
-      at(now + 1ms, [this, &call] {
-        finish(call, 0);
-        submit(call);
-      });
+      at(now + 1ms, [this, &call] { finish(call, 0); });
+      at(now + 1ms, [this, &call] { submit(call); });
     }
   }
 
