@@ -235,6 +235,7 @@ class YamlReader final : public YAML::EventHandler {
       }
     } catch (const YAML::Exception& error) {
       const auto last_line = std::count(text.begin(), text.end() - 1, '\n') + 1;
+      refuse_invisible_causes(text, error.mark.line + 1);
       throw explain(error.msg, std::min(error.mark.line + 1, static_cast<int>(last_line)));
     }
   }
@@ -243,6 +244,21 @@ class YamlReader final : public YAML::EventHandler {
   using Mark = YAML::Mark;
   using Anchor = YAML::anchor_t;
   using Style = YAML::EmitterStyle::value;
+
+  // The parser stumbles on these at their line or soon after, and blames something else.
+  static void refuse_invisible_causes(std::string_view text, int last_line) {
+    int number = 0;
+    for (const std::string_view line : split(text, '\n')) {
+      if (++number > last_line || trim(text).starts_with('{')) return;
+      if (trim(line).empty() || trim(line).starts_with('#')) continue;
+      if (line[line.find_first_not_of(' ')] == '\t') {
+        throw SyntaxError{number, "the line is indented with a tab", "indent YAML with spaces"};
+      }
+      if (line.find("\xC2\xA0") != std::string_view::npos) {
+        throw SyntaxError{number, "the line has a no-break space", "type a plain space instead"};
+      }
+    }
+  }
 
   static SyntaxError explain(const std::string& message, int line) {
     namespace said = YAML::ErrorMsg;
@@ -256,7 +272,7 @@ class YamlReader final : public YAML::EventHandler {
     }
     // What follows a colon is an excerpt of the file, which may hold a secret.
     return {line, "not valid YAML or JSON: " + message.substr(0, message.find(':')),
-            "check the indentation (spaces only), quotes and brackets on and above this line"};
+            "check the indentation, quotes and brackets on and above this line"};
   }
 
   // yaml-cpp yields empty documents for ever at a token that starts no value.

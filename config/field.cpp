@@ -148,10 +148,13 @@ void Field::allow(const Words& known) const {
 
 bool Field::expect(bool right, std::string_view type) const {
   if (!present() || right) return present();
-  const bool wants_quotes = type == "text" && value()->is_primitive();
-  error(fmt::format("must be {}, but is {}", type, type_of(*value())),
-        wants_quotes ? "put it in quotes: YAML reads 1.0, yes, no, on and off as other types"
-                     : fmt::format("write {} here", type));
+  std::string fix = fmt::format("write {} here", type);
+  if (type == "text" && value()->is_primitive()) {
+    fix = "put it in quotes: YAML reads 1.0, yes, no, on and off as other types";
+  } else if (is_text() && !type.ends_with("list") && !type.ends_with("mapping")) {
+    fix += ", without quotes";
+  }
+  error(fmt::format("must be {}, but is {}", type, type_of(*value())), std::move(fix));
   source_->mistyped.insert(path_);
   return false;
 }

@@ -31,14 +31,14 @@ std::optional<std::string> read_bytes(const std::string& path) {
 
 // Windows PowerShell's `>` writes UTF-16, always with a byte order mark.
 std::optional<std::string> to_utf8(std::string bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
-  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  const bool wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
   std::string text(bytes.size() * 2, '\0');
   char* in = bytes.data();
   char* out = text.data();
   std::size_t in_left = bytes.size();
   std::size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  iconv_t converter = iconv_open("UTF-8", wide ? "UTF-16" : "UTF-8");
   iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
   if (in_left != 0) return std::nullopt;
@@ -103,9 +103,9 @@ std::optional<std::string> Files::read(const Field& field, const std::string& pa
   }
   if (bytes->size() > max_file_bytes) return refuse("is larger than 64 MiB", "split it");
   auto text = to_utf8(std::move(*bytes));
-  if (!text) return refuse("is UTF-16 that is damaged or cut short", "save it again");
-  if (is_binary(*text)) {
-    return refuse("is not text", "save it as UTF-8, or as UTF-16 with a byte order mark");
+  if (!text || is_binary(*text)) {
+    return refuse("is binary, in another encoding, or cut short inside a character",
+                  "save it as UTF-8, or as UTF-16 with a byte order mark");
   }
   if (trim(*text).empty()) {
     return refuse("is empty", "fill it; a program should write a new file and then rename it");
