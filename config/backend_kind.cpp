@@ -52,7 +52,7 @@ Protocol read_protocol(const Field& field, const ClusterSource& cluster,
 }
 
 std::optional<std::string> read_host(const Field& field) {
-  const std::string host = lower(field.text());
+  std::string host = lower(field.text());
   if (host.empty() || (!is_alphanumeric(host, "-._") && !Address::parse(host))) {
     field.error("is not a host's name or address", "leave out the scheme, the port and any *");
   }
