@@ -1,0 +1,166 @@
+#include "gateway/net/loop.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+#include <system_error>
+
+namespace fairgate::net {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t read_buffer_bytes = std::size_t{128} * 1024;
+constexpr int events_per_turn = 256;
+
+thread_local const Loop* running_loop = nullptr;
+
+}  // namespace
+
+void Timer::expire_at(Instant deadline) {
+  deadline_ = deadline;
+  if (is_linked() && filed_at_ <= deadline) return;
+  unlink();
+  filed_at_ = deadline;
+  loop_.timers_.insert(*this);
+}
+
+void Timer::expire_after(Duration delay) { expire_at(loop_.now() + delay); }
+
+void Deferred::this_turn() {
+  if (!is_linked()) loop_.this_turn_.push_back(*this);
+}
+
+void Deferred::next_turn() {
+  if (!is_linked()) loop_.next_turn_.push_back(*this);
+}
+
+Mailbox::Mailbox(Loop& loop, std::function<void(int)> receiver)
+    : address_{&loop, ++loop.mailboxes_made_}, receiver_{std::move(receiver)} {}
+
+void Mailbox::open() {
+  if (!std::exchange(open_, true)) address_.loop->mailboxes_.emplace(address_.id, this);
+}
+
+void Mailbox::close() {
+  if (std::exchange(open_, false)) address_.loop->mailboxes_.erase(address_.id);
+}
+
+void Mailbox::Address::send(int message) const {
+  // Two words of capture fit inside a std::function, so this does not allocate.
+  loop->post([to = id, message] {
+    const auto found = running_loop->mailboxes_.find(to);
+    if (found != running_loop->mailboxes_.end()) found->second->receiver_(message);
+  });
+}
+
+Resident::Resident(Loop& loop) : loop_{loop} { loop.residents_.push_back(*this); }
+
+void Resident::dispose() {
+  ListHook<Resident>::unlink();
+  loop_.disposed_.push_back(*this);
+}
+
+Loop::Loop()
+    : epoll_{epoll_create1(EPOLL_CLOEXEC)},
+      doorbell_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)},
+      now_{std::chrono::steady_clock::now()},
+      read_buffer_(read_buffer_bytes) {
+  // Edge-triggered, every ring is an event, so the counter never has to be read.
+  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, doorbell_.get(), &event) != 0) {
+    throw std::system_error{errno, std::generic_category(), "cannot make an event loop"};
+  }
+}
+
+Loop::~Loop() {
+  // Newest first: what uses a connection is younger than it, unless it opened that connection.
+  while (!residents_.empty() || !disposed_.empty()) {
+    delete &(residents_.empty() ? disposed_ : residents_).back();
+  }
+}
+
+bool Loop::watch(const Descriptor& descriptor, Watcher& watcher) {
+  epoll_event event{.events = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, .data = {.ptr = &watcher}};
+  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor.get(), &event) == 0;
+}
+
+void Loop::post(std::function<void()> work) {
+  bool first = false;
+  {
+    const std::lock_guard lock{posts_lock_};
+    first = posts_.empty();
+    posts_.push_back(std::move(work));
+    has_posts_.store(true, std::memory_order_relaxed);
+  }
+  if (first && running_loop != this) eventfd_write(doorbell_.get(), 1);
+}
+
+void Loop::stop() {
+  post([this] { stopped_ = true; });
+}
+
+void Loop::run() {
+  running_loop = this;
+  std::array<epoll_event, events_per_turn> events{};
+  while (!stopped_) {
+    const int ready = epoll_wait(epoll_.get(), events.data(), events_per_turn, wait_milliseconds());
+    now_ = std::chrono::steady_clock::now();
+    this_turn_.splice(this_turn_.end(), next_turn_);
+    for (const epoll_event& event : std::span{events}.first(std::size_t(std::max(ready, 0)))) {
+      if (event.data.ptr != nullptr) static_cast<Watcher*>(event.data.ptr)->on_ready(event.events);
+    }
+    fire_timers();
+    finish_turn();
+  }
+  running_loop = nullptr;
+}
+
+int Loop::wait_milliseconds() const {
+  if (!next_turn_.empty() || !this_turn_.empty()) return 0;
+  if (timers_.empty()) return -1;
+  const Duration wait = std::clamp<Duration>(timers_.begin()->filed_at_ - now_, 0s, 1h);
+  return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(wait).count());
+}
+
+void Loop::fire_timers() {
+  while (!timers_.empty() && timers_.begin()->filed_at_ <= now_) {
+    Timer& timer = *timers_.begin();
+    timer.unlink();
+    if (timer.deadline_ <= now_) {
+      timer.cancel();
+      timer.callback_();
+    } else if (timer.deadline_ != Instant::max()) {
+      timer.expire_at(timer.deadline_);
+    }
+  }
+}
+
+void Loop::run_posts() {
+  {
+    const std::lock_guard lock{posts_lock_};
+    running_posts_.swap(posts_);
+    has_posts_.store(false, std::memory_order_relaxed);
+  }
+  for (const auto& work : running_posts_) work();
+  running_posts_.clear();
+}
+
+void Loop::finish_turn() {
+  for (;;) {
+    if (has_posts_.load(std::memory_order_relaxed)) run_posts();
+    if (!this_turn_.empty()) {
+      Deferred& deferred = this_turn_.front();
+      this_turn_.pop_front();
+      deferred.work_();
+    } else if (!disposed_.empty()) {
+      delete &disposed_.front();
+    } else if (!has_posts_.load(std::memory_order_relaxed)) {
+      return;
+    }
+  }
+}
+
+}  // namespace fairgate::net

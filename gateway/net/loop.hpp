@@ -1,0 +1,162 @@
+// One thread's event loop: readiness, timers, and work posted by other threads.
+//
+// A turn is: wait, dispatch readiness, fire timers, then run posts and deferred work until none is
+// left. Objects are disposed of only after that, so no callback ever returns into a dead object.
+//
+// It sits on epoll itself because sockets must be registered once, edge-triggered. Asio's
+// `async_wait` re-registers for every wait, which is two more system calls on a request of four.
+//
+// Everything but `post`, `stop` and `Mailbox::Address::send` belongs to the loop's own thread.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
+#include <boost/unordered/unordered_flat_map.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "apf/units.hpp"
+#include "gateway/net/descriptor.hpp"
+
+namespace fairgate::net {
+
+class Loop;
+
+using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
+template <class Tag = void>
+using ListHook = boost::intrusive::list_base_hook<AutoUnlink, boost::intrusive::tag<Tag>>;
+// A list that its members leave by themselves when they are destroyed.
+template <class T, class Tag = void>
+using List = boost::intrusive::list<T, boost::intrusive::base_hook<ListHook<Tag>>,
+                                    boost::intrusive::constant_time_size<false>>;
+
+// Calls back once at a deadline. Putting the deadline off or cancelling it only stores a value, so
+// a connection's timer costs nothing per request.
+class Timer : public boost::intrusive::set_base_hook<AutoUnlink> {
+ public:
+  Timer(Loop& loop, std::function<void()> callback) : loop_{loop}, callback_{std::move(callback)} {}
+  void expire_at(Instant deadline);
+  void expire_after(Duration delay);
+  void cancel() { deadline_ = Instant::max(); }
+  [[nodiscard]] Instant deadline() const { return deadline_; }
+  friend bool operator<(const Timer& a, const Timer& b) { return a.filed_at_ < b.filed_at_; }
+
+ private:
+  friend Loop;
+  Loop& loop_;
+  Instant deadline_ = Instant::max();
+  Instant filed_at_;  // While linked, never after the deadline.
+  std::function<void()> callback_;
+};
+
+// Work for later in the loop's schedule. Asking again before it has run changes nothing.
+class Deferred : public ListHook<> {
+ public:
+  Deferred(Loop& loop, std::function<void()> work) : loop_{loop}, work_{std::move(work)} {}
+  void this_turn();
+  void next_turn();  // After others' readiness has been served.
+
+ private:
+  friend Loop;
+  Loop& loop_;
+  std::function<void()> work_;
+};
+
+// Lets any thread send a message to an object that may be gone by the time it arrives.
+class Mailbox {
+ public:
+  struct Address {
+    Loop* loop = nullptr;
+    std::uint64_t id = 0;
+    void send(int message) const;
+  };
+
+  Mailbox(Loop& loop, std::function<void(int)> receiver);
+  Mailbox(const Mailbox&) = delete;
+  ~Mailbox() { close(); }
+
+  [[nodiscard]] Address address() const { return address_; }
+  // Call it in the turn in which the address is given out, if a message can come at all.
+  void open();
+  void close();
+
+ private:
+  friend Loop;
+  Address address_;
+  bool open_ = false;
+  std::function<void(int)> receiver_;
+};
+
+// An object that owns itself. It lives until `dispose`, or at most as long as its loop.
+class Resident : public ListHook<Resident> {
+ public:
+  explicit Resident(Loop& loop);
+  Resident(const Resident&) = delete;
+  virtual ~Resident() = default;
+  [[nodiscard]] Loop& loop() const { return loop_; }
+
+ protected:
+  void dispose();  // Deletes the object at the end of this turn.
+
+ private:
+  Loop& loop_;
+};
+
+class Loop {
+ public:
+  class Watcher {
+   public:
+    virtual void on_ready(std::uint32_t epoll_events) = 0;
+
+   protected:
+    ~Watcher() = default;
+  };
+
+  Loop();
+  ~Loop();
+
+  void run();
+  void stop();
+  void post(std::function<void()> work);
+
+  // Reports each change of readiness until the descriptor is closed. False if the kernel refuses.
+  [[nodiscard]] bool watch(const Descriptor& descriptor, Watcher& watcher);
+
+  [[nodiscard]] Instant now() const { return now_; }  // As of the start of this turn.
+  [[nodiscard]] std::span<char> read_buffer() { return read_buffer_; }
+
+ private:
+  friend Timer, Deferred, Mailbox, Resident;
+
+  [[nodiscard]] int wait_milliseconds() const;
+  void fire_timers();
+  void run_posts();
+  void finish_turn();
+
+  Descriptor epoll_;
+  Descriptor doorbell_;
+  Instant now_;
+  bool stopped_ = false;
+  std::vector<char> read_buffer_;
+
+  boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
+  List<Deferred> this_turn_;
+  List<Deferred> next_turn_;
+  List<Resident, Resident> residents_;
+  List<Resident, Resident> disposed_;
+  boost::unordered_flat_map<std::uint64_t, Mailbox*> mailboxes_;
+  std::uint64_t mailboxes_made_ = 0;
+
+  std::mutex posts_lock_;
+  std::atomic<bool> has_posts_ = false;
+  std::vector<std::function<void()>> posts_;
+  std::vector<std::function<void()>> running_posts_;
+};
+
+}  // namespace fairgate::net
