@@ -91,7 +91,7 @@ TlsContext::TlsContext(const SSL_METHOD* method) : context_{SSL_CTX_new(method),
 }
 
 void TlsContext::present(const KeyPair& identity) {
-  const auto chain = read_certificates(identity.certificate, "the certificate file");
+  const auto chain = read_certificates(identity.cert_pem, "the certificate file");
   require(SSL_CTX_use_certificate(context_.get(), chain.front().get()) == 1,
           "the certificate cannot be used");
   for (std::size_t i = 1; i < chain.size(); ++i) {
@@ -99,7 +99,7 @@ void TlsContext::present(const KeyPair& identity) {
             "the certificate's chain cannot be used");
   }
   const auto no_password = [](char*, int, int, void*) { return -1; };
-  const Key key{PEM_read_bio_PrivateKey(reading(identity.key).get(), nullptr, no_password, nullptr)};
+  const Key key{PEM_read_bio_PrivateKey(reading(identity.key_pem).get(), nullptr, no_password, nullptr)};
   require(key != nullptr, "the key file is not a PEM private key without a password");
   require(SSL_CTX_use_PrivateKey(context_.get(), key.get()) == 1 &&
               SSL_CTX_check_private_key(context_.get()) == 1,

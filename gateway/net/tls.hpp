@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "config/config.hpp"
+
 namespace fairgate::net {
 
 struct FreeSession {
@@ -16,11 +18,7 @@ struct FreeSession {
 };
 using TlsSession = std::unique_ptr<SSL, FreeSession>;
 
-struct KeyPair {
-  std::string certificate;  // The leaf first, then its chain.
-  std::string key;
-  bool operator==(const KeyPair&) const = default;
-};
+using config::KeyPair;
 
 class TlsContext {
  public:

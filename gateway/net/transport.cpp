@@ -74,7 +74,7 @@ void Transport::attach_session() {
 void Transport::on_ready(std::uint32_t epoll_events) {
   if (state_ == State::closed) return;
   const bool hangup = (epoll_events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
-  const bool first_hangup = hangup && !std::exchange(hung_up_, true);
+  if (hangup) hung_up_ = true;
   if ((epoll_events & EPOLLERR) != 0 && error_ == 0) {
     socklen_t size = sizeof error_;
     getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error_, &size);
@@ -83,7 +83,7 @@ void Transport::on_ready(std::uint32_t epoll_events) {
   if ((epoll_events & EPOLLIN) != 0 || hangup) readable_ = true;
   if (state_ == State::connecting && error_ == 0) state_ = State::handshaking;
   receive();
-  if (first_hangup && is_open() && !read_all_) handler_->on_hangup();
+  if (hangup && is_open() && !read_all_) handler_->on_hangup();
 }
 
 void Transport::establish() {
@@ -157,7 +157,7 @@ std::ptrdiff_t Transport::read_session(std::span<char> into) {
 }
 
 void Transport::send(std::string_view bytes) {
-  if (state_ == State::closed || error_ != 0) return;
+  if (!can_send()) return;
   flusher_.this_turn();
   if (bytes.size() < ByteQueue::block_bytes || !is_open()) {
     (session_ ? unsealed_ : wire_).append(bytes);
@@ -201,6 +201,7 @@ void Transport::write_socket(std::string_view tail) {
       const std::size_t from_queue = std::min(static_cast<std::size_t>(sent), wire_.size());
       wire_.consume(from_queue);
       tail.remove_prefix(static_cast<std::size_t>(sent) - from_queue);
+      written_ += static_cast<std::size_t>(sent);
       stall_timer_.cancel();
     } else if (errno == EAGAIN) {
       writable_ = false;

@@ -49,7 +49,10 @@ class Transport final : Loop::Watcher {
 
   [[nodiscard]] std::size_t unsent() const { return wire_.size() + unsealed_.size(); }
   [[nodiscard]] bool is_open() const { return state_ == State::open; }
+  [[nodiscard]] std::uint64_t written() const { return written_; }  // Taken by the kernel so far.
+  [[nodiscard]] bool may_read() const;  // Something may have arrived that was not delivered yet.
   [[nodiscard]] bool peer_hung_up() const { return hung_up_; }
+  [[nodiscard]] bool can_send() const { return state_ != State::closed && error_ == 0; }
   [[nodiscard]] const SSL* tls() const { return session_.get(); }
 
  private:
@@ -59,7 +62,6 @@ class Transport final : Loop::Watcher {
   void attach_session();
   void establish();
   void receive();
-  [[nodiscard]] bool may_read() const;
   std::ptrdiff_t read_socket(std::span<char> into);
   std::ptrdiff_t read_session(std::span<char> into);
   void seal(std::string_view bytes);
@@ -75,6 +77,7 @@ class Transport final : Loop::Watcher {
   TlsSession session_;
   ByteQueue unsealed_;  // Waits for TLS, so that small sends share a record.
   ByteQueue wire_;
+  std::uint64_t written_ = 0;
   Duration stall_;
   Timer stall_timer_;
   Deferred flusher_;

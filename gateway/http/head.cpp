@@ -1,0 +1,124 @@
+#include "gateway/http/head.hpp"
+
+#include <algorithm>
+
+#include "gateway/policy/text.hpp"
+
+namespace fairgate::http {
+namespace {
+
+constexpr std::size_t usual_fields = 14;
+
+struct Known {
+  std::string_view name;
+  Name id;
+};
+
+constexpr auto known_names = std::to_array<Known>({
+    {"audit-id", Name::audit_id},
+    {"authorization", Name::authorization},
+    {"connection", Name::connection},
+    {"content-length", Name::content_length},
+    {"expect", Name::expect},
+    {"forwarded", Name::forwarded},
+    {"host", Name::host},
+    {"keep-alive", Name::keep_alive},
+    {"max-forwards", Name::max_forwards},
+    {"proxy-connection", Name::proxy_connection},
+    {"te", Name::te},
+    {"transfer-encoding", Name::transfer_encoding},
+    {"upgrade", Name::upgrade},
+    {"x-api-key", Name::x_api_key},
+    {"x-fairgate-limit", Name::x_fairgate_limit},
+    {"x-fairgate-rejected", Name::x_fairgate_rejected},
+    {"x-forwarded-for", Name::x_forwarded_for},
+    {"x-kubernetes-pf-flowschema-uid", Name::flow_schema_uid},
+    {"x-kubernetes-pf-prioritylevel-uid", Name::priority_level_uid},
+    {"x-real-ip", Name::x_real_ip},
+    {"x-remote-group", Name::x_remote_group},
+    {"x-remote-user", Name::x_remote_user},
+});
+
+// The length and the first letter are enough to leave one candidate; a clash does not compile.
+constexpr std::size_t slot_of(std::string_view name) {
+  return (name.size() * 26 + static_cast<unsigned char>(to_lower(name.front()))) % 1024;
+}
+
+constexpr auto slots = [] {
+  std::array<std::uint8_t, 1024> table{};
+  for (std::size_t i = 0; i < known_names.size(); ++i) {
+    std::uint8_t& slot = table[slot_of(known_names[i].name)];
+    if (slot != 0) throw "two known names share a slot";
+    slot = static_cast<std::uint8_t>(i + 1);
+  }
+  return table;
+}();
+
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+constexpr bool is_host_character(char c) {
+  return is_digit(c) || (to_lower(c) >= 'a' && to_lower(c) <= 'z') || c == '.' || c == '-' ||
+         c == '_' || c == '~' || c == '%';
+}
+
+// The host, with any brackets, and the port with its colon.
+std::pair<std::string_view, std::string_view> split_authority(std::string_view authority) {
+  const std::size_t colon = authority.rfind(':');
+  if (colon == std::string_view::npos || authority.ends_with(']')) return {authority, {}};
+  return {authority.substr(0, colon), authority.substr(colon)};
+}
+
+bool strip_brackets(std::string_view& host) {
+  if (!host.starts_with('[') || !host.ends_with(']')) return false;
+  host = host.substr(1, host.size() - 2);
+  return true;
+}
+
+}  // namespace
+
+Name recognise(std::string_view name) {
+  if (name.empty()) return Name::other;
+  if (const std::size_t slot = slots[slot_of(name)]; slot != 0) {
+    const Known& candidate = known_names[slot - 1];
+    if (same_ignoring_case(name, candidate.name)) return candidate.id;
+  }
+  return starts_ignoring_case(name, "x-remote-") ? Name::x_remote_other : Name::other;
+}
+
+Head::Head() { fields.reserve(usual_fields); }
+
+std::string_view Head::keep(std::string_view text) {
+  if (text.empty()) return {};
+  auto* copy = static_cast<char*>(storage_.allocate(text.size(), 1));
+  return {copy, text.copy(copy, text.size())};
+}
+
+Field* Head::find(Name id) {
+  const auto found = std::ranges::find(fields, id, &Field::id);
+  return found != fields.end() ? &*found : nullptr;
+}
+
+std::optional<std::string_view> Head::find(std::string_view name) const {
+  for (const Field& field : fields) {
+    if (same_ignoring_case(field.name, name)) return field.value;
+  }
+  if (name == "host") return authority;
+  return std::nullopt;
+}
+
+bool is_valid_authority(std::string_view authority) {
+  auto [host, port] = split_authority(authority);
+  const bool v6 = strip_brackets(host);
+  const auto allowed = [v6](char c) { return is_host_character(c) || (v6 && c == ':'); };
+  return !host.empty() && std::ranges::all_of(host, allowed) &&
+         (port.empty() || std::ranges::all_of(port.substr(1), is_digit));
+}
+
+std::string_view host_of(std::string_view authority) {
+  std::string_view host = split_authority(authority).first;
+  strip_brackets(host);
+  if (host.ends_with('.')) host.remove_suffix(1);
+  return host;
+}
+
+}  // namespace fairgate::http

@@ -1,0 +1,103 @@
+// A request's or reply's first line and fields, in a form that knows no HTTP version.
+//
+// The fields are end-to-end only: the connection that read the head has taken out Host, the framing
+// and the hop-by-hop fields, and the one that sends it writes its own. Views point into the head's
+// own storage, or at text that outlives the head's last use.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <memory_resource>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "apf/request.hpp"
+#include "gateway/net/recycled.hpp"
+
+namespace fairgate::http {
+
+// The bounds of a head, and of trailers.
+inline constexpr std::size_t max_request_head_bytes = std::size_t{60} * 1024;
+inline constexpr std::size_t max_reply_head_bytes = std::size_t{256} * 1024;
+inline constexpr std::size_t max_fields = 1000;
+
+// The field names that the gateway acts on, recognised once.
+enum class Name : std::uint8_t {
+  other,
+  // Taken out by the connection.
+  connection,
+  content_length,
+  expect,
+  host,
+  keep_alive,
+  proxy_connection,
+  te,
+  transfer_encoding,
+  upgrade,
+  // Kept.
+  audit_id,
+  authorization,
+  flow_schema_uid,
+  forwarded,
+  max_forwards,
+  priority_level_uid,
+  x_api_key,
+  x_fairgate_limit,
+  x_fairgate_rejected,
+  x_forwarded_for,
+  x_real_ip,
+  x_remote_group,
+  x_remote_other,
+  x_remote_user,
+};
+
+[[nodiscard]] Name recognise(std::string_view name);
+
+struct Field {
+  std::string_view name;
+  std::string_view value;
+  Name id = Name::other;
+};
+
+class Head final : public apf::Headers, public net::Recycled<Head> {
+  // Enough for a usual head and its field list; more comes from the heap.
+  std::array<std::byte, 1280> block_;
+  std::pmr::monotonic_buffer_resource storage_{block_.data(), block_.size()};
+
+ public:
+  Head();
+
+  [[nodiscard]] std::string_view keep(std::string_view text);  // A copy that the head owns.
+  void add(std::string_view name, std::string_view value) { fields.push_back({name, value}); }
+  void add_copy(std::string_view name, std::string_view value) { add(name, keep(value)); }
+  [[nodiscard]] Field* find(Name id);
+  [[nodiscard]] const Field* find(Name id) const { return const_cast<Head*>(this)->find(id); }
+  [[nodiscard]] std::optional<std::string_view> find(std::string_view name) const override;
+  [[nodiscard]] bool is_interim() const { return status / 100 == 1; }
+
+  std::string_view method;
+  std::string_view target;     // Path and query as they arrived, or `*`.
+  std::string_view authority;  // Empty only from HTTP/1.0.
+  std::string_view reason;
+  int status = 0;
+  int version = 11;  // As received: 10, 11 or 20.
+
+  // A reply to HEAD has a length and no body; a streamed one has a body and no length.
+  std::optional<std::uint64_t> content_length;
+  bool has_body = false;
+  bool expects_continue = false;
+
+  std::pmr::vector<Field> fields{&storage_};
+};
+
+using HeadPtr = std::unique_ptr<Head>;
+
+// Whether the text is a host with an optional port.
+[[nodiscard]] bool is_valid_authority(std::string_view authority);
+
+// The authority without its port, brackets or final dot.
+[[nodiscard]] std::string_view host_of(std::string_view authority);
+
+}  // namespace fairgate::http

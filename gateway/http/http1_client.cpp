@@ -1,0 +1,109 @@
+#include "gateway/http/http1_client.hpp"
+
+namespace fairgate::http {
+
+using namespace std::chrono_literals;
+
+Http1Client::Http1Client(net::Loop& loop, const net::SocketAddress& server, net::TlsSession session,
+                         std::shared_ptr<IdleConnections> idle, const config::Timeouts& timeouts)
+    : Http1Connection{loop, Http1Reader::Reads::replies},
+      idle_{std::move(idle)},
+      idle_limit_{timeouts.upstream_idle} {
+  // The stream's own timeout covers a server that reads slowly: it may be busy, not stalled.
+  constexpr Duration never = 24h * 365;
+  net::Transport::Handler& handler = *this;
+  transport_ = std::make_unique<net::Transport>(loop, handler, server, std::move(session), never);
+  timer_.expire_after(timeouts.connect);
+}
+
+StreamPtr Http1Client::open(Stream::Handler& handler) {
+  net::ListHook<Http1Client>::unlink();
+  handler_ = &handler;
+  sent_ = received_ = Progress::head;
+  written_before_ = transport_->written();
+  reusable_ = false;
+  return StreamPtr{this};
+}
+
+void Http1Client::send_head(const Head& request) {
+  reader_.expect_no_body(request.method == "HEAD");
+  const Framing framing = request.content_length ? Framing::length : Framing::chunked;
+  write_head({request.method, " ", request.target, " HTTP/1.1\r\nHost: ", request.authority, "\r\n"},
+             request, request.has_body ? framing : Framing::none);
+}
+
+void Http1Client::on_open() {
+  connected_ = true;
+  written_before_ = transport_->written();
+  await_peer();
+}
+
+void Http1Client::restart_timeout() {
+  if (connected_) await_peer();
+}
+
+void Http1Client::on_bytes(std::string_view bytes) {
+  // Bytes that come before a request has left cannot be its reply.
+  if (handler_ == nullptr || transport_->written() == written_before_) {
+    return on_broken("the server spoke unasked");
+  }
+  await_peer();
+  consume(bytes);
+}
+
+bool Http1Client::wants_input() const {
+  return handler_ != nullptr && received_ != Progress::ended;
+}
+
+void Http1Client::received_head(HeadPtr reply) {
+  if (reply->status == 101) {
+    return received_fault({Fault::Kind::malformed, "it switched protocols unasked"});
+  }
+  if (!reply->is_interim()) received_ = Progress::body;
+  handler_->on_head(std::move(reply));
+}
+
+void Http1Client::received_end(HeadPtr trailers, bool more_follows) {
+  reusable_ = reader_.hop().keep_alive && !more_follows;
+  timer_.cancel();
+  handler_->on_end(std::move(trailers));
+}
+
+void Http1Client::received_fault(const Fault& fault) {
+  net::ListHook<Http1Client>::unlink();
+  close();
+  if (wants_input()) handler_->on_fault(fault);
+}
+
+void Http1Client::on_eof() {
+  if (!wants_input() || !reader_.ends_at_eof()) return on_broken("the server closed the connection");
+  received_ = Progress::ended;
+  received_end(nullptr, false);
+}
+
+void Http1Client::on_broken(std::string_view cause) {
+  using Kind = Fault::Kind;
+  const bool untouched = transport_->written() == written_before_;
+  const Kind lost = untouched ? Kind::unprocessed : Kind::closed;
+  received_fault({connected_ ? lost : Kind::unreachable, cause});
+}
+
+void Http1Client::on_timer() {
+  if (!connected_) return on_broken("connecting timed out");
+  received_fault({Fault::Kind::timed_out, "the server was silent for too long"});
+}
+
+void Http1Client::release() {
+  handler_ = nullptr;
+  if (!reusable_ || sent_ != Progress::ended || !transport_->can_send() || unsent() > 0 ||
+      transport_->may_read()) {
+    return close();
+  }
+  pause(false);
+  // A connection is retired before the server would close it, which could cross a new request.
+  const auto& announced = reader_.hop().idle_limit;
+  timer_.expire_after(announced ? std::min(idle_limit_, Duration{*announced} * 3 / 4) : idle_limit_);
+  idle_->push_front(*this);
+}
+
+}  // namespace fairgate::http

@@ -1,0 +1,43 @@
+// An HTTP/1.1 connection to a server. It owns itself, and between streams waits in an idle list.
+#pragma once
+
+#include "config/config.hpp"
+#include "gateway/http/http1_connection.hpp"
+
+namespace fairgate::http {
+
+class Http1Client;
+using IdleConnections = net::List<Http1Client, Http1Client>;
+
+class Http1Client final : public Http1Connection, public net::ListHook<Http1Client> {
+ public:
+  // The connection goes to the front of `idle` whenever it can carry another stream.
+  Http1Client(net::Loop& loop, const net::SocketAddress& server, net::TlsSession session,
+              std::shared_ptr<IdleConnections> idle, const config::Timeouts& timeouts);
+
+  [[nodiscard]] StreamPtr open(Stream::Handler& handler);
+  void send_head(const Head& request) override;
+
+ private:
+  void release() override;
+
+  void on_open() override;
+  void on_bytes(std::string_view bytes) override;
+  void on_eof() override;
+  void on_broken(std::string_view cause) override;
+  void on_timer() override;
+
+  [[nodiscard]] bool wants_input() const override;
+  void received_head(HeadPtr reply) override;
+  void received_end(HeadPtr trailers, bool more_follows) override;
+  void received_fault(const Fault& fault) override;
+  void restart_timeout() override;
+
+  std::shared_ptr<IdleConnections> idle_;
+  Duration idle_limit_;
+  std::uint64_t written_before_ = 0;  // By the time this stream began.
+  bool connected_ = false;
+  bool reusable_ = false;
+};
+
+}  // namespace fairgate::http

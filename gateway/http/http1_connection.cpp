@@ -1,0 +1,135 @@
+#include "gateway/http/http1_connection.hpp"
+
+#include <fmt/compile.h>
+#include <fmt/format.h>
+
+namespace fairgate::http {
+namespace {
+
+using Text = fmt::basic_memory_buffer<char, 2048>;
+
+void append(Text& out, std::string_view text) {
+  const std::size_t at = out.size();
+  out.resize(at + text.size());
+  text.copy(out.data() + at, text.size());
+}
+
+// The fields and the blank line after them.
+void append_fields(Text& out, const Head* head) {
+  if (head != nullptr) {
+    for (const Field& field : head->fields) {
+      append(out, field.name);
+      append(out, ": ");
+      append(out, field.value);
+      append(out, "\r\n");
+    }
+  }
+  append(out, "\r\n");
+}
+
+}  // namespace
+
+Http1Connection::Http1Connection(net::Loop& loop, Http1Reader::Reads reads)
+    : Resident{loop}, reader_{reads}, timer_{loop, [this] { on_timer(); }} {}
+
+void Http1Connection::write_head(std::initializer_list<std::string_view> start, const Head& head,
+                                 Framing framing) {
+  Text text;
+  for (const std::string_view piece : start) append(text, piece);
+  if (framing == Framing::chunked) {
+    append(text, "Transfer-Encoding: chunked\r\n");
+  } else if (head.content_length && !head.is_interim() && head.status != 204) {
+    const fmt::format_int length{*head.content_length};
+    append(text, "Content-Length: ");
+    append(text, {length.data(), length.size()});
+    append(text, "\r\n");
+  }
+  append_fields(text, &head);
+  transport_->send({text.data(), text.size()});
+  framing_ = framing;
+  if (!head.is_interim()) sent_ = Progress::body;
+}
+
+void Http1Connection::send_data(std::string_view data) {
+  if (data.empty() || framing_ == Framing::none) return;
+  if (framing_ == Framing::chunked) {
+    std::array<char, 20> line{};
+    transport_->send({line.data(), fmt::format_to(line.data(), FMT_COMPILE("{:x}\r\n"), data.size())});
+  }
+  transport_->send(data);
+  if (framing_ == Framing::chunked) transport_->send("\r\n");
+  restart_timeout();
+}
+
+void Http1Connection::send_end(const Head* trailers) {
+  sent_ = Progress::ended;
+  if (framing_ != Framing::chunked) return;
+  Text text;
+  append(text, "0\r\n");
+  append_fields(text, trailers);
+  transport_->send({text.data(), text.size()});
+}
+
+void Http1Connection::pause(bool paused) {
+  if (std::exchange(paused_, paused) == paused) return;
+  transport_->pause(paused);
+  restart_timeout();
+}
+
+void Http1Connection::set_timeout(std::optional<Duration> silence) {
+  timeout_ = silence;
+  restart_timeout();
+}
+
+void Http1Connection::await_peer() {
+  if (timeout_ && !paused_ && received_ != Progress::ended) {
+    timer_.expire_after(*timeout_);
+  } else {
+    timer_.cancel();
+  }
+}
+
+void Http1Connection::consume(std::string_view bytes) {
+  const bool buffered = !unread_.empty();
+  if (buffered) bytes = unread_.append(bytes);
+  for (bool progress = true; progress && transport_->is_open() && wants_input();) {
+    switch (reader_.read(bytes)) {
+      case Http1Reader::Found::head:
+        received_head(reader_.take_head());
+        break;
+      case Http1Reader::Found::data:
+        if (handler_ != nullptr) handler_->on_data(reader_.data());
+        break;
+      case Http1Reader::Found::end:
+        received_ = Progress::ended;
+        received_end(reader_.take_head(), !bytes.empty());
+        break;
+      case Http1Reader::Found::fault:
+        received_fault(reader_.fault());
+        [[fallthrough]];
+      case Http1Reader::Found::nothing:
+        progress = false;
+    }
+  }
+  if (!buffered) {
+    if (!bytes.empty()) unread_ = bytes;
+  } else if (bytes.empty()) {
+    std::string{}.swap(unread_);
+  } else {
+    unread_.erase(0, unread_.size() - bytes.size());
+  }
+}
+
+void Http1Connection::on_drained() {
+  if (handler_ != nullptr) handler_->on_drained();
+}
+
+// The object stays until its stream is let go of.
+void Http1Connection::close() {
+  transport_->close();
+  timer_.cancel();
+  timeout_.reset();
+  if (handler_ == nullptr) dispose();
+}
+
+}  // namespace fairgate::http
