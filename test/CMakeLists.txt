@@ -23,3 +23,5 @@ fairgate_tests(ratelimit ratelimit)
 fairgate_tests(config config)
 
 add_subdirectory(bench)
+fairgate_tests(policy policy nlohmann_json::nlohmann_json)
+fairgate_tests(gateway gateway)

@@ -42,4 +42,10 @@ constexpr bool list_has(std::string_view list, std::string_view item) {
   return false;
 }
 
+// Whether the path is the prefix or lies below it: `/v1` covers `/v1/models`, but not `/v10`.
+constexpr bool has_path_prefix(std::string_view path, std::string_view prefix) {
+  return path.starts_with(prefix) &&
+         (prefix.ends_with('/') || path.size() == prefix.size() || path[prefix.size()] == '/');
+}
+
 }  // namespace fairgate

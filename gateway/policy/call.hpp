@@ -1,0 +1,60 @@
+// One request as the deciding code sees it. The steps of the request path fill it in, in order.
+// Its views point into its own strings or into the request's head, so it stays in place.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "apf/classifier.hpp"
+#include "apf/request.hpp"
+#include "apf/units.hpp"
+#include "config/address.hpp"
+
+namespace fairgate::policy {
+
+// The family of APIs that was called, which gives an error its shape.
+enum class Dialect : std::uint8_t { kubernetes, openai, anthropic, tgi, ollama };
+
+// For how long a request holds seats.
+enum class Hold : std::uint8_t {
+  whole_reply,
+  until_established,  // A watch.
+  never,              // Any other long-running request; flow control does not apply to it.
+};
+
+// How much of the body must have arrived before the request is queued.
+enum class Buffering : std::uint8_t {
+  none,
+  up_to_bound,
+  whole,  // The protocol reads it.
+};
+
+struct Call {
+  Call() = default;
+  Call(const Call&) = delete;
+
+  apf::Request request;
+  config::Address address;  // `request.address`, parsed.
+  std::string_view raw_path;
+  std::string_view query;
+
+  Dialect dialect = Dialect::openai;
+  Hold hold = Hold::whole_reply;
+  Buffering buffering = Buffering::up_to_bound;
+  bool repeatable = false;   // Sending it twice does no harm.
+  bool bounded_body = true;  // The backend's maxBodyBytes applies.
+  std::optional<Duration> longest_wait;  // What the caller's own deadline leaves for queuing.
+
+  std::optional<apf::Classification> classification;
+  std::string flow;
+
+  // What `request` views where the head does not hold it.
+  std::string decoded_path;
+  std::string derived_text;
+
+  [[nodiscard]] bool long_running() const { return hold != Hold::whole_reply; }
+};
+
+}  // namespace fairgate::policy

@@ -1,0 +1,89 @@
+#include "gateway/policy/errors.hpp"
+
+#include <algorithm>
+
+#include "gateway/policy/json_text.hpp"
+
+namespace fairgate::policy {
+namespace {
+
+using namespace std::chrono_literals;
+
+// What each API calls an error of one status.
+struct Names {
+  int status;
+  std::string_view kubernetes;
+  std::string_view openai;
+  std::string_view anthropic;
+};
+
+constexpr auto names = std::to_array<Names>({
+    {429, "TooManyRequests", "rate_limit_error", "rate_limit_error"},
+    {400, "BadRequest", "invalid_request_error", "invalid_request_error"},
+    {401, "Unauthorized", "authentication_error", "authentication_error"},
+    {403, "Forbidden", "permission_error", "permission_error"},
+    {404, "NotFound", "not_found_error", "not_found_error"},
+    {405, "MethodNotAllowed", "invalid_request_error", "invalid_request_error"},
+    {408, "Timeout", "invalid_request_error", "invalid_request_error"},
+    {413, "RequestEntityTooLarge", "invalid_request_error", "request_too_large"},
+    {415, "UnsupportedMediaType", "invalid_request_error", "invalid_request_error"},
+    {431, "RequestEntityTooLarge", "invalid_request_error", "request_too_large"},
+    {503, "ServiceUnavailable", "server_error", "overloaded_error"},
+    {504, "Timeout", "server_error", "timeout_error"},
+    {500, "InternalError", "server_error", "api_error"},  // And every other.
+});
+
+const Names& names_of(int status) {
+  return *std::ranges::find(names.begin(), names.end() - 1, status, &Names::status);
+}
+
+}  // namespace
+
+std::string error_body(Dialect dialect, const Refusal& refusal) {
+  const Names& name = names_of(refusal.status());
+  std::string body;
+  body.reserve(refusal.message.size() + 192);
+  const auto put = [&body](auto... pieces) { (body.append(pieces), ...); };
+  const auto put_message = [&] { append_json_string(body, refusal.message); };
+
+  switch (dialect) {
+    case Dialect::kubernetes:
+      put(R"({"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","message":)");
+      put_message();
+      put(R"(,"reason":")", name.kubernetes, R"(",)");
+      if (refusal.retry_after) {
+        put(R"("details":{"retryAfterSeconds":)",
+            std::to_string(retry_after_seconds(*refusal.retry_after)), "},");
+      }
+      put(R"("code":)", std::to_string(refusal.status()), "}");
+      break;
+    case Dialect::openai:
+      put(R"({"error":{"message":)");
+      put_message();
+      put(R"(,"type":")", name.openai, R"(","param":null,"code":")", refusal.word(), R"("}})");
+      break;
+    case Dialect::anthropic:
+      put(R"({"type":"error","error":{"type":")", name.anthropic, R"(","message":)");
+      put_message();
+      put("}}");
+      break;
+    case Dialect::tgi:
+    case Dialect::ollama:
+      put(R"({"error":)");
+      put_message();
+      if (dialect == Dialect::tgi) put(R"(,"error_type":")", refusal.word(), R"(")");
+      put("}");
+      break;
+  }
+  return body;
+}
+
+std::int64_t retry_after_seconds(Duration wait) {
+  return std::max<std::int64_t>(1, std::chrono::ceil<std::chrono::seconds>(wait).count());
+}
+
+bool retry_is_futile(const Refusal& refusal) {
+  return refusal.status() == 429 && (!refusal.retry_after || *refusal.retry_after > 1min);
+}
+
+}  // namespace fairgate::policy

@@ -1,0 +1,87 @@
+// The protocol of inference servers, and of any other plain HTTP service.
+#include "gateway/policy/protocol.hpp"
+
+#include <algorithm>
+
+#include "gateway/policy/inference/routes.hpp"
+#include "gateway/policy/text.hpp"
+
+namespace fairgate::policy {
+namespace {
+
+// Servers resolve these in different ways, so we could classify one route and serve another.
+bool is_ambiguous(const Call& call) {
+  std::string_view path = call.request.path;
+  if (std::ranges::count(path, '/') != std::ranges::count(call.raw_path, '/')) return true;
+  if (call.raw_path.find('#') != std::string_view::npos) return true;
+  if (std::ranges::any_of(path, [](char c) { return (c >= 0 && c < ' ') || c == '\\'; })) {
+    return true;
+  }
+  take_until(path, '/');
+  while (!path.empty()) {
+    const std::string_view segment = take_until(path, '/');
+    if (segment.empty() || segment == "." || segment == "..") return true;
+  }
+  return false;
+}
+
+bool checks_keys(const config::Gateway& gateway) {
+  return gateway.authentication.tokens ||
+         std::ranges::any_of(gateway.listeners, [](const config::Listener& listener) {
+           return listener.tls && !listener.tls->client_ca_pem.empty();
+         });
+}
+
+class Inference final : public Protocol {
+ public:
+  Inference(const config::Config& config, const config::Backend& backend)
+      : backend_{backend},
+        needs_proof_{checks_keys(config.gateway) && !config.gateway.authentication.anonymous},
+        guarded_{checks_keys(config.gateway) || !backend.bearer_token.empty()} {}
+
+  [[nodiscard]] Dialect dialect() const override { return Dialect::openai; }
+
+  [[nodiscard]] Verdict read_head(Call& call) const override {
+    if (is_ambiguous(call)) {
+      return Refusal{Reason::bad_request,
+                     "The path has a dot segment, an empty segment, an escaped slash or a "
+                     "character that servers read in different ways. Send the plain path."};
+    }
+    if (const Route* route = find_route(call.request.path)) call.dialect = route->dialect;
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Verdict authorize(const Call& call) const override {
+    if (needs_proof_ && call.request.anonymous()) {
+      return Refusal{Reason::unauthorized,
+                     "The API key is missing or unknown. Send a valid one as Authorization: "
+                     "Bearer KEY or as x-api-key: KEY."};
+    }
+    if (guarded_ && !passes(call.request.path)) {
+      return Refusal{Reason::no_route,
+                     "This path is of no inference API that the gateway knows. To let it through, "
+                     "add it to passPaths of the Backend " + backend_.name + "."};
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // Engines serve unguarded control routes beside their API.
+  [[nodiscard]] bool passes(std::string_view path) const {
+    const auto covers = [path](const std::string& prefix) { return has_path_prefix(path, prefix); };
+    return std::ranges::any_of(backend_.pass_paths, covers) || find_route(path) != nullptr;
+  }
+
+  const config::Backend& backend_;
+  bool needs_proof_;
+  bool guarded_;
+};
+
+}  // namespace
+
+std::unique_ptr<Protocol> inference_protocol(const config::Config& config,
+                                             const config::Backend& backend) {
+  return std::make_unique<Inference>(config, backend);
+}
+
+}  // namespace fairgate::policy
