@@ -39,9 +39,9 @@ constexpr auto known_names = std::to_array<Known>({
     {"x-remote-user", Name::x_remote_user},
 });
 
-// The length and the first letter are enough to leave one candidate; a clash does not compile.
+// The length and the last letter are enough to leave one candidate; a clash does not compile.
 constexpr std::size_t slot_of(std::string_view name) {
-  return (name.size() * 26 + static_cast<unsigned char>(to_lower(name.front()))) % 1024;
+  return (name.size() * 26 + static_cast<unsigned char>(to_lower(name.back()))) % 1024;
 }
 
 constexpr auto slots = [] {

@@ -30,7 +30,7 @@ void append_fields(Text& out, const Head* head) {
 }  // namespace
 
 Http1Connection::Http1Connection(net::Loop& loop, Http1Reader::Reads reads)
-    : Resident{loop}, reader_{reads}, timer_{loop, [this] { on_timer(); }} {}
+    : Resident{loop, Role::connection}, reader_{reads}, timer_{loop, [this] { on_timer(); }} {}
 
 void Http1Connection::write_head(std::initializer_list<std::string_view> start, const Head& head,
                                  Framing framing) {

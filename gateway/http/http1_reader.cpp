@@ -24,9 +24,9 @@ constexpr Fault too_large{Kind::head_too_large, "too many header fields, or too 
 
 std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
 
-std::string_view describe(const beast::error_code& error) {
+std::string_view describe(const beast::error_code& code) {
   using beast::http::error;
-  switch (static_cast<enum error>(error.value())) {
+  switch (static_cast<error>(code.value())) {
     case error::bad_method:
     case error::bad_target:
     case error::bad_version:

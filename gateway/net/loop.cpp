@@ -17,6 +17,20 @@ constexpr int events_per_turn = 256;
 
 thread_local const Loop* running_loop = nullptr;
 
+class Appointment final : public Resident {
+ public:
+  Appointment(Loop& loop, Instant when, std::function<void()> work)
+      : Resident{loop}, timer_{loop, [this, work = std::move(work)] {
+                                 dispose();
+                                 work();
+                               }} {
+    timer_.expire_at(when);
+  }
+
+ private:
+  Timer timer_;
+};
+
 }  // namespace
 
 void Timer::expire_at(Instant deadline) {
@@ -56,7 +70,9 @@ void Mailbox::Address::send(int message) const {
   });
 }
 
-Resident::Resident(Loop& loop) : loop_{loop} { loop.residents_.push_back(*this); }
+Resident::Resident(Loop& loop, Role role) : loop_{loop} {
+  loop.residents_.insert(role == Role::user ? loop.residents_.end() : loop.residents_.begin(), *this);
+}
 
 void Resident::dispose() {
   ListHook<Resident>::unlink();
@@ -75,8 +91,7 @@ Loop::Loop()
   }
 }
 
-Loop::~Loop() {
-  // Newest first: what uses a connection is younger than it, unless it opened that connection.
+void Loop::delete_residents() {
   while (!residents_.empty() || !disposed_.empty()) {
     delete &(residents_.empty() ? disposed_ : residents_).back();
   }
@@ -98,6 +113,10 @@ void Loop::post(std::function<void()> work) {
   if (first && running_loop != this) eventfd_write(doorbell_.get(), 1);
 }
 
+void Loop::run_at(Instant when, std::function<void()> work) {
+  new Appointment{*this, when, std::move(work)};
+}
+
 void Loop::stop() {
   post([this] { stopped_ = true; });
 }
@@ -115,6 +134,7 @@ void Loop::run() {
     fire_timers();
     finish_turn();
   }
+  delete_residents();
   running_loop = nullptr;
 }
 

@@ -93,10 +93,13 @@ class Mailbox {
   std::function<void(int)> receiver_;
 };
 
-// An object that owns itself. It lives until `dispose`, or at most as long as its loop.
+// An object that owns itself. It lives until `dispose`, or until its loop stops.
 class Resident : public ListHook<Resident> {
  public:
-  explicit Resident(Loop& loop);
+  // When the loop stops, connections are deleted last, since the others may hold their streams.
+  enum class Role { user, connection };
+
+  explicit Resident(Loop& loop, Role role = Role::user);
   Resident(const Resident&) = delete;
   virtual ~Resident() = default;
   [[nodiscard]] Loop& loop() const { return loop_; }
@@ -119,11 +122,12 @@ class Loop {
   };
 
   Loop();
-  ~Loop();
+  ~Loop() { delete_residents(); }
 
   void run();
   void stop();
   void post(std::function<void()> work);
+  void run_at(Instant when, std::function<void()> work);
 
   // Reports each change of readiness until the descriptor is closed. False if the kernel refuses.
   [[nodiscard]] bool watch(const Descriptor& descriptor, Watcher& watcher);
@@ -132,12 +136,16 @@ class Loop {
   [[nodiscard]] std::span<char> read_buffer() { return read_buffer_; }
 
  private:
-  friend Timer, Deferred, Mailbox, Resident;
+  friend Timer;
+  friend Deferred;
+  friend Mailbox;
+  friend Resident;
 
   [[nodiscard]] int wait_milliseconds() const;
   void fire_timers();
   void run_posts();
   void finish_turn();
+  void delete_residents();
 
   Descriptor epoll_;
   Descriptor doorbell_;

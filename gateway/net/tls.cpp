@@ -81,7 +81,7 @@ void add_extension(X509& certificate, int nid, const std::string& value) {
 
 void FreeSession::operator()(SSL* session) const { SSL_free(session); }
 
-TlsContext::TlsContext(const SSL_METHOD* method) : context_{SSL_CTX_new(method), SSL_CTX_free} {
+TlsContext::TlsContext(SSL_CTX* made) : context_{made, SSL_CTX_free} {
   require(context_ != nullptr, "cannot start TLS");
   SSL_CTX_set_min_proto_version(context_.get(), TLS1_2_VERSION);
   SSL_CTX_set_options(context_.get(), SSL_OP_NO_RENEGOTIATION);
@@ -116,7 +116,7 @@ void TlsContext::trust(const std::string& ca) {
 }
 
 TlsContext TlsContext::server(const KeyPair& identity, const std::string& client_ca) {
-  TlsContext made{TLS_server_method()};
+  TlsContext made{SSL_CTX_new(TLS_server_method())};
   made.present(identity);
   SSL_CTX_set_num_tickets(made.context_.get(), 1);
   if (!client_ca.empty()) {
@@ -130,7 +130,7 @@ TlsContext TlsContext::server(const KeyPair& identity, const std::string& client
 }
 
 TlsContext TlsContext::client(const Client& settings) {
-  TlsContext made{TLS_client_method()};
+  TlsContext made{SSL_CTX_new(TLS_client_method())};
   if (settings.identity) made.present(*settings.identity);
   if (!settings.verify) return made;
   SSL_CTX_set_verify(made.context_.get(), SSL_VERIFY_PEER, nullptr);

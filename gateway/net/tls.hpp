@@ -39,7 +39,7 @@ class TlsContext {
   [[nodiscard]] TlsSession connect(const std::string& name) const;
 
  private:
-  explicit TlsContext(const SSL_METHOD* method);
+  explicit TlsContext(SSL_CTX* made);
   void present(const KeyPair& identity);
   void trust(const std::string& ca);
 

@@ -95,4 +95,9 @@ Refusal waited_too_long(Duration expected_wait, const Backend& backend, const Ca
   return crowded_out(Reason::time_out, cause, expected_wait, backend, call);
 }
 
+Refusal too_many_long_running() {
+  return {Reason::concurrency_limit,
+          "Too many exec, attach, log and proxy streams are open. Try again in 1 s.", 1s};
+}
+
 }  // namespace fairgate::policy

@@ -51,5 +51,6 @@ class Seating {
                                  const Call& call);
 [[nodiscard]] Refusal waited_too_long(Duration expected_wait, const Backend& backend,
                                       const Call& call);
+[[nodiscard]] Refusal too_many_long_running();
 
 }  // namespace fairgate::policy

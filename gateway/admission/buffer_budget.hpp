@@ -1,0 +1,71 @@
+// The bound on the bytes that all requests together hold in buffers. When it is reached, the caller
+// who holds most gives way. A request's first 32 KiB are not counted: the bound on connections
+// covers those.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "apf/request.hpp"
+#include "gateway/net/loop.hpp"
+
+namespace fairgate::admission {
+
+class BufferBudget {
+  struct Share;
+
+ public:
+  // One request's part. It belongs to that request's thread.
+  class Claim {
+   public:
+    // What the bytes are for: a request cannot go on without its body, but a reply can pause.
+    enum class Need { essential, optional };
+
+    // `evicted` is called if a caller who holds less needs the room. The request must then end.
+    Claim(BufferBudget& budget, net::Loop& loop, std::function<void()> evicted);
+    ~Claim();
+
+    // False, with nothing changed, if there is no room. Shrinking always succeeds.
+    [[nodiscard]] bool resize(std::size_t bytes, const apf::Request& request, Need need);
+    [[nodiscard]] bool empty() const { return granted_ == 0; }
+
+   private:
+    BufferBudget& budget_;
+    net::Loop& loop_;
+    std::function<void()> evicted_;
+    std::size_t granted_ = 0;
+    std::unique_ptr<Share> share_;
+  };
+
+  void set_limit(std::size_t bytes);
+  [[nodiscard]] std::size_t held() const;
+
+ private:
+  struct Account {
+    std::size_t bytes = 0;
+    net::List<Share> shares;
+  };
+  using Accounts = std::map<std::string, Account>;
+
+  struct Share : net::ListHook<> {
+    Share(net::Loop& loop, std::function<void(int)> receiver) : mailbox{loop, std::move(receiver)} {}
+    net::Mailbox mailbox;
+    std::string caller;
+    std::size_t bytes = 0;
+    bool evicted = false;
+  };
+
+  [[nodiscard]] bool resize(Share& share, std::size_t bytes, Claim::Need need);
+  [[nodiscard]] bool evict_for(const std::string& caller, std::size_t growth);
+  void record(Share& share, std::size_t bytes);
+
+  mutable std::mutex lock_;
+  std::size_t limit_ = 0;
+  std::size_t held_ = 0;
+  Accounts accounts_;  // Each holds at least one step of the limit.
+};
+
+}  // namespace fairgate::admission

@@ -1,0 +1,260 @@
+#include "gateway/exchange.hpp"
+
+#include "gateway/faults.hpp"
+#include "gateway/fields.hpp"
+#include "gateway/policy/errors.hpp"
+
+namespace fairgate::gateway {
+namespace {
+
+using policy::Buffering;
+using policy::Hold;
+using policy::Verdict;
+
+// What is buffered in each direction of a request that holds no seat, and so need not hurry.
+constexpr std::size_t streaming_buffer_bytes = std::size_t{64} * 1024;
+
+}  // namespace
+
+Exchange::Exchange(Worker& worker, http::StreamPtr client, const http::Peer& peer)
+    : Resident{worker.loop},
+      worker_{worker},
+      snapshot_{worker.snapshot},
+      peer_{peer},
+      client_{std::move(client)},
+      buffers_{worker.state.buffers, loop(), [this] { on_evicted(); }},
+      ticket_{loop(), *this},
+      arrived_{loop().now()} {
+  call_.dialect = snapshot_->policy.dialect();
+  call_.request.address = peer.address_text;
+}
+
+// ---- The path of a request ----
+
+void Exchange::on_head(http::HeadPtr head) {
+  request_ = std::move(head);
+  call_.request.headers = request_.get();
+  if (const Verdict refusal = route()) return on_refused(*refusal);
+  if (const Verdict refusal = identify()) return on_refused(*refusal);
+  backend_->policy.classify(call_);
+  if (!pass_hop(*request_)) {
+    http::Head reply;
+    reply.status = 200;
+    return answer(reply, "");
+  }
+  read_body();
+}
+
+Verdict Exchange::route() {
+  auto [backend, refusal] = snapshot_->policy.route(request_->method, request_->target,
+                                                    http::host_of(request_->authority), call_);
+  if (backend != nullptr) backend_ = &snapshot_->backends[backend->index];
+  if (call_.dialect == policy::Dialect::kubernetes) ensure_audit_id(*request_, worker_.random);
+  return std::move(refusal);
+}
+
+Verdict Exchange::identify() {
+  caller_ = snapshot_->identifier.identify(peer_, *request_);
+  caller_.describe(call_);
+  if (!backend_->policy.is_kubernetes()) call_.request.key_bucket = caller_.key_bucket;
+  return backend_->policy.protocol->authorize(call_);
+}
+
+// A request is queued only once its body is here, so that a slow sender holds no seat.
+void Exchange::read_body() {
+  const std::uint64_t length = request_->content_length.value_or(0);
+  if (call_.bounded_body && length > settings().max_body_bytes) {
+    return on_refused(body_too_large(settings().max_body_bytes));
+  }
+  if (call_.long_running()) client_->set_timeout(std::nullopt);
+  if (!request_->has_body) return;
+
+  if (request_->expects_continue) {
+    http::Head go_on;
+    go_on.status = 100;
+    client_->send_head(go_on);
+  }
+  if (call_.buffering == Buffering::none) return queue();
+  body_.bytes.reserve(std::min<std::uint64_t>(length, bounds().request_buffer_bytes));
+}
+
+void Exchange::on_data(std::string_view data) {
+  if (phase_ == Phase::ended) return;
+  body_bytes_ += data.size();
+  if (call_.bounded_body && body_bytes_ > settings().max_body_bytes) {
+    return on_refused(body_too_large(settings().max_body_bytes));
+  }
+  body_.bytes += data;
+  if (!claim_buffers(Need::essential)) return on_refused(buffers_full());
+  if (relay_) relay_->send_body();
+
+  const bool streams = call_.buffering == Buffering::none;
+  if (body_.bytes.size() > (streams ? streaming_buffer_bytes : bounds().request_buffer_bytes) &&
+      call_.buffering != Buffering::whole) {
+    client_->pause(true);
+    if (phase_ == Phase::reading) queue();
+  }
+}
+
+// A request's trailers are dropped: nothing in them was classified.
+void Exchange::on_end(http::HeadPtr /*trailers*/) {
+  if (phase_ == Phase::ended) return;
+  body_.complete = true;
+  client_->pause(false);
+  if (relay_) return relay_->send_body();
+  if (request_->has_body) request_->content_length = body_.bytes.size();
+  if (phase_ == Phase::reading) queue();
+}
+
+void Exchange::queue() {
+  phase_ = Phase::queued;
+  ticket_.request(backend_->entrance, call_);
+}
+
+void Exchange::on_admitted() {
+  phase_ = Phase::forwarded;
+  vouch_for(*request_, caller_, peer_);
+  if (!backend_->policy.is_kubernetes() &&
+      (snapshot_->identifier.checks_keys() || !backend_->authorization.empty())) {
+    replace_key(*request_, backend_->authorization);
+  }
+
+  const std::optional timeout = settings().timeout;
+  relay_.emplace(upstream::Relay::Order{
+      .listener = *this,
+      .fleet = backend_->state->fleet,
+      .pool = worker_.pool,
+      .timeouts = snapshot_->gateway().timeouts,
+      .request = *request_,
+      .body = body_,
+      .head_timeout = call_.hold == Hold::never ? std::nullopt : timeout,
+      .body_timeout = call_.long_running() ? std::nullopt : timeout,
+      .repeatable = call_.repeatable,
+  });
+  relay_->start();
+}
+
+void Exchange::on_body_sent() {
+  static_cast<void>(claim_buffers(Need::optional));
+  client_->pause(false);
+}
+
+void Exchange::on_reply_head(http::HeadPtr reply) {
+  if (reply->is_interim()) {
+    client_->send_head(*reply);
+    return hold_back_reply();
+  }
+  if (call_.hold == Hold::until_established) ticket_.release_seats();
+  set_aside_refusal_fields(*reply);
+  send_reply_head(*reply);
+}
+
+void Exchange::send_reply_head(http::Head& reply) {
+  outcome_.status = reply.status;
+  if (call_.classification) {
+    stamp(reply, backend_->policy, call_);
+    if (worker_.state.settings.debug_headers) {
+      add_debug_fields(reply, backend_->policy, call_, ticket_.seats(), ticket_.waited());
+    }
+  }
+  client_->send_head(reply);
+}
+
+void Exchange::on_reply_data(std::string_view data) {
+  outcome_.reply_bytes += data.size();
+  client_->send_data(data);
+  hold_back_reply();
+}
+
+// A reply is buffered so that its seats are free before a slow client has read it. Past the bound
+// the upstream has to wait, until the client reads on or its connection stalls.
+void Exchange::hold_back_reply() {
+  const std::size_t bound =
+      call_.long_running() ? streaming_buffer_bytes : bounds().reply_buffer_bytes;
+  if (!claim_buffers(Need::optional) || client_->unsent() > bound) relay_->pause(true);
+}
+
+void Exchange::on_drained() {
+  if (phase_ == Phase::ended) return end();
+  if (!buffers_.empty()) static_cast<void>(claim_buffers(Need::optional));
+  if (relay_) relay_->pause(false);
+}
+
+void Exchange::on_reply_end(http::HeadPtr trailers) {
+  client_->send_end(trailers.get());
+  end();
+}
+
+void Exchange::end() {
+  if (std::exchange(phase_, Phase::ended) != Phase::ended) {
+    if (relay_) relay_->cancel();
+    ticket_.release();
+    record();
+    std::string{}.swap(body_.bytes);
+  }
+  // A buffered reply counts against the budget until the client has it.
+  if (!buffers_.empty()) static_cast<void>(claim_buffers(Need::optional));
+  if (!buffers_.empty() && client_->unsent() > 0) return;
+  client_.reset();
+  dispose();
+}
+
+void Exchange::record() {
+  outcome_.seats = ticket_.seats();
+  outcome_.waited = ticket_.waited();
+  outcome_.duration = loop().now() - arrived_;
+  auto& counters = backend_ != nullptr ? backend_->state->counters : worker_.state.unrouted;
+  counters[worker_.index].add(outcome_);
+  if (worker_.access_log) {
+    worker_.access_log->write(call_, backend_ != nullptr ? &backend_->policy : nullptr, outcome_);
+  }
+}
+
+bool Exchange::claim_buffers(Need need) {
+  return buffers_.resize(body_.bytes.size() + client_->unsent(), call_.request, need);
+}
+
+// ---- The ways off it ----
+
+void Exchange::on_refused(const policy::Refusal& refusal) {
+  if (outcome_.status != 0) return cut(refusal.word());
+  outcome_.refusal = refusal.reason;
+  outcome_.limit = refusal.limit;
+  http::Head reply;
+  describe_refusal(reply, refusal, call_);
+  answer(reply, policy::error_body(call_.dialect, refusal).append("\n"));
+}
+
+void Exchange::answer(http::Head& reply, std::string_view body) {
+  reply.has_body = !body.empty();
+  reply.content_length = outcome_.reply_bytes = body.size();
+  send_reply_head(reply);
+  client_->send_data(body);
+  client_->send_end(nullptr);
+  end();
+}
+
+// Lets go of the client without ending its reply, so that it sees the failure.
+void Exchange::cut(std::string_view why) {
+  outcome_.cut = why;
+  end();
+}
+
+void Exchange::on_hangup() {
+  if (phase_ == Phase::queued || call_.hold == Hold::until_established) cut("client-left");
+}
+
+void Exchange::on_fault(const http::Fault& fault) {
+  if (fault.kind == http::Fault::Kind::closed) return cut("client-left");
+  on_refused(client_fault(fault));
+}
+
+void Exchange::on_reply_fault(const http::Fault& fault) { on_refused(upstream_fault(fault, call_)); }
+
+void Exchange::on_evicted() {
+  if (!client_) return;
+  if (outcome_.status != 0) client_->abort();
+  on_refused(buffers_full());
+}
+
+}  // namespace fairgate::gateway

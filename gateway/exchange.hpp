@@ -1,0 +1,79 @@
+// One request from its head to its record, between two Streams of any HTTP version. It owns itself.
+//
+// Invariant: however it goes, `end` runs once, and that returns the Ticket, cancels the upstream
+// call and writes the record.
+#pragma once
+
+#include <optional>
+
+#include "gateway/admission/buffer_budget.hpp"
+#include "gateway/admission/ticket.hpp"
+#include "gateway/net/recycled.hpp"
+#include "gateway/upstream/relay.hpp"
+#include "gateway/worker.hpp"
+
+namespace fairgate::gateway {
+
+class Exchange final : public net::Resident,
+                       public net::Recycled<Exchange>,
+                       public http::Stream::Handler,
+                       admission::Ticket::Holder,
+                       upstream::Relay::Listener {
+ public:
+  Exchange(Worker& worker, http::StreamPtr client, const http::Peer& peer);
+
+ private:
+  enum class Phase : std::uint8_t { reading, queued, forwarded, ended };
+  using Need = admission::BufferBudget::Claim::Need;
+
+  // The path of a request, in order.
+  void on_head(http::HeadPtr head) override;
+  [[nodiscard]] policy::Verdict route();
+  [[nodiscard]] policy::Verdict identify();
+  void read_body();
+  void on_data(std::string_view data) override;
+  void on_end(http::HeadPtr trailers) override;
+  void queue();
+  void on_admitted() override;
+  void on_body_sent() override;
+  void on_reply_head(http::HeadPtr reply) override;
+  void on_reply_data(std::string_view data) override;
+  void on_drained() override;
+  void on_reply_end(http::HeadPtr trailers) override;
+  void end();
+  void record();
+
+  // The ways off it.
+  void on_refused(const policy::Refusal& refusal) override;
+  void on_hangup() override;
+  void on_fault(const http::Fault& fault) override;
+  void on_reply_fault(const http::Fault& fault) override;
+  void on_evicted();
+  void answer(http::Head& reply, std::string_view body);
+  void cut(std::string_view why);
+
+  void send_reply_head(http::Head& reply);
+  void hold_back_reply();
+  [[nodiscard]] bool claim_buffers(Need need);
+  [[nodiscard]] const config::Backend& settings() const { return backend_->policy.settings; }
+  [[nodiscard]] const config::Bounds& bounds() const { return snapshot_->gateway().bounds; }
+
+  Worker& worker_;
+  std::shared_ptr<const Snapshot> snapshot_;
+  const http::Peer& peer_;
+  http::StreamPtr client_;
+  http::HeadPtr request_;
+  const Backend* backend_ = nullptr;
+  identity::Caller caller_;
+  policy::Call call_;
+  upstream::RequestBody body_;
+  std::uint64_t body_bytes_ = 0;  // All that has arrived.
+  admission::BufferBudget::Claim buffers_;
+  admission::Ticket ticket_;
+  std::optional<upstream::Relay> relay_;
+  Instant arrived_;
+  record::Outcome outcome_;
+  Phase phase_ = Phase::reading;
+};
+
+}  // namespace fairgate::gateway

@@ -1,0 +1,18 @@
+// Who a caller is.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace fairgate::policy {
+
+struct Identity {
+  std::string user;
+  std::string uid;
+  std::vector<std::string> groups;
+};
+
+// Adds `system:authenticated` or `system:unauthenticated`, as the apiserver does.
+[[nodiscard]] Identity with_implied_group(Identity identity);
+
+}  // namespace fairgate::policy

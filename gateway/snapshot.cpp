@@ -1,0 +1,51 @@
+#include "gateway/snapshot.hpp"
+
+#include <stdexcept>
+
+namespace fairgate::gateway {
+namespace {
+
+std::shared_ptr<BackendState> state_for(const config::Backend& settings, const Snapshot* previous,
+                                        std::size_t workers) {
+  if (previous != nullptr) {
+    for (const Backend& old : previous->backends) {
+      const config::Backend& was = old.policy.settings;
+      if (was.name == settings.name && was.protocol == settings.protocol) return old.state;
+    }
+  }
+  return std::make_shared<BackendState>(settings.protocol, workers);
+}
+
+}  // namespace
+
+State::State(Settings given) : settings{std::move(given)}, unrouted(settings.threads) {
+  if (!settings.access_log.empty()) access_log.emplace(settings.access_log);
+}
+
+BackendState::BackendState(config::Protocol protocol, std::size_t workers)
+    : gate{std::make_shared<admission::Gate>(protocol)}, counters(workers) {}
+
+Snapshot::Snapshot(config::Config config, State& state, const Snapshot* previous, net::Loop& loop)
+    : policy{std::move(config)}, identifier{gateway()} {
+  state.buffers.set_limit(gateway().bounds.buffer_bytes);
+  for (const policy::Backend& backend : policy.backends()) {
+    const config::Backend& settings = backend.settings;
+    const auto kept = state_for(settings, previous, state.settings.threads);
+    try {
+      kept->fleet.configure(settings);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error{"Backend " + settings.name + ": " + error.what()};
+    }
+    policy::Lanes lanes = kept->gate->with_seating(
+        loop, [&](policy::Seating& seating, Instant now, apf::Changes& changes) {
+          return seating.configure(settings, policy::seats_of(settings, gateway().replicas), now,
+                                   changes);
+        });
+    backends.push_back(
+        {backend, kept,
+         {backend, kept->gate, std::move(lanes), state.long_running, gateway().bounds.long_running},
+         settings.bearer_token.empty() ? "" : "Bearer " + settings.bearer_token});
+  }
+}
+
+}  // namespace fairgate::gateway

@@ -1,0 +1,66 @@
+// The running configuration. A request keeps the Snapshot that it arrived under to its end; what
+// must carry on across a reload is in the State that snapshots point to.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "gateway/admission/buffer_budget.hpp"
+#include "gateway/admission/ticket.hpp"
+#include "gateway/identity/identifier.hpp"
+#include "gateway/policy/policy.hpp"
+#include "gateway/record/access_log.hpp"
+#include "gateway/record/counters.hpp"
+#include "gateway/upstream/fleet.hpp"
+
+namespace fairgate::gateway {
+
+// What the command line settles for the life of the process.
+struct Settings {
+  std::size_t threads = 1;
+  bool debug_headers = false;
+  std::string access_log;  // Empty: none.
+};
+
+// The gateway-wide part of what outlives snapshots.
+struct State {
+  explicit State(Settings given);
+
+  const Settings settings;
+  admission::BufferBudget buffers;
+  admission::LongRunningCount long_running = 0;
+  std::atomic<std::size_t> connections = 0;
+  std::vector<record::Counters> unrouted;  // By worker: the requests that had no backend.
+  std::optional<record::AccessLog> access_log;
+};
+
+// A backend's part. It is kept for as long as the backend has the same name and protocol.
+struct BackendState {
+  BackendState(config::Protocol protocol, std::size_t workers);
+
+  std::shared_ptr<admission::Gate> gate;
+  upstream::Fleet fleet;
+  std::vector<record::Counters> counters;  // By worker.
+};
+
+struct Backend {
+  const policy::Backend& policy;
+  std::shared_ptr<BackendState> state;
+  admission::Entrance entrance;
+  std::string authorization;  // The field value that carries our own key; empty if we have none.
+};
+
+struct Snapshot {
+  // Puts the configuration in force in the backends' gates. It blocks on DNS, and `loop` is the
+  // calling thread's. Throws std::runtime_error if a certificate cannot be used.
+  Snapshot(config::Config config, State& state, const Snapshot* previous, net::Loop& loop);
+
+  [[nodiscard]] const config::Gateway& gateway() const { return policy.config().gateway; }
+
+  policy::Policy policy;
+  identity::Identifier identifier;
+  std::vector<Backend> backends;  // As the policy's.
+};
+
+}  // namespace fairgate::gateway

@@ -1,0 +1,104 @@
+#include "gateway/upstream/relay.hpp"
+
+namespace fairgate::upstream {
+namespace {
+
+using Kind = http::Fault::Kind;
+
+constexpr int max_attempts = 4;
+// A body is handed over as the server takes it, so that it is not held twice.
+constexpr std::size_t slice_bytes = std::size_t{256} * 1024;
+
+}  // namespace
+
+void Relay::attempt(bool repeat) {
+  cancel();
+  lease_.emplace(order_.fleet, order_.pool.loop().now(), repeat);
+  if (!*lease_) return order_.listener.on_reply_fault({Kind::unreachable, "it has no address"});
+
+  // When one idle connection turns out to be dead, its neighbours are likely to be too.
+  const auto reuse = attempts_++ == 0 ? Pool::Reuse::allowed : Pool::Reuse::never;
+  const Endpoint& endpoint = lease_->endpoint();
+  stream_ = order_.pool.open(endpoint, *this, order_.timeouts, reuse);
+
+  // A TLS server may refuse a Host other than the name that its certificate was asked for.
+  http::Head& request = order_.request;
+  const std::string_view authority = request.authority;
+  if (endpoint.tls || authority.empty()) request.authority = endpoint.authority;
+  stream_->send_head(request);
+  request.authority = authority;
+  stream_->set_timeout(order_.head_timeout);
+
+  body_sent_ = 0;
+  request_ended_ = false;
+  send_body();
+}
+
+void Relay::send_body() {
+  if (!stream_ || request_ended_) return;
+  const std::string_view body = order_.body.bytes;
+  while (body_sent_ < body.size() && stream_->unsent() < slice_bytes) {
+    const std::string_view slice = body.substr(body_sent_, slice_bytes);
+    stream_->send_data(slice);
+    body_sent_ += slice.size();
+  }
+  if (order_.body.complete && body_sent_ == body.size()) {
+    request_ended_ = true;
+    stream_->send_end(nullptr);
+  }
+}
+
+void Relay::on_drained() {
+  drop_sent_body();
+  send_body();
+}
+
+// A whole body is kept until a reply begins, in case it has to go to another server.
+void Relay::drop_sent_body() {
+  RequestBody& body = order_.body;
+  if (body_sent_ == 0 || body_sent_ < body.bytes.size()) return;
+  if (body.complete && body.whole && !answered_) return;
+  std::string{}.swap(body.bytes);
+  body.whole = false;
+  body_sent_ = 0;
+  order_.listener.on_body_sent();
+}
+
+void Relay::on_head(http::HeadPtr head) {
+  answered_ = true;
+  lease_->report_answer();
+  if (!head->is_interim()) stream_->set_timeout(order_.body_timeout);
+  drop_sent_body();
+  order_.listener.on_reply_head(std::move(head));
+}
+
+void Relay::on_end(http::HeadPtr trailers) {
+  cancel();
+  order_.listener.on_reply_end(std::move(trailers));
+}
+
+void Relay::on_fault(const http::Fault& fault) {
+  if (fault.kind == Kind::unreachable) {
+    lease_->report_unreachable(fault.detail, order_.pool.loop().now());
+  }
+  if (!answered_ && order_.body.whole && attempts_ < max_attempts) {
+    if (fault.kind == Kind::unreachable || fault.kind == Kind::unprocessed) return attempt(false);
+    if (fault.kind == Kind::closed && order_.repeatable && !std::exchange(repeated_, true) &&
+        order_.fleet.may_repeat()) {
+      return attempt(true);
+    }
+  }
+  cancel();
+  order_.listener.on_reply_fault(fault);
+}
+
+void Relay::pause(bool paused) {
+  if (stream_) stream_->pause(paused);
+}
+
+void Relay::cancel() {
+  stream_.reset();
+  lease_.reset();
+}
+
+}  // namespace fairgate::upstream
