@@ -22,6 +22,16 @@ State::State(Settings given) : settings{std::move(given)}, unrouted(settings.thr
   if (!settings.access_log.empty()) access_log.emplace(settings.access_log);
 }
 
+std::shared_ptr<const Snapshot> State::snapshot() const {
+  const std::lock_guard lock{lock_};
+  return snapshot_;
+}
+
+void State::publish(std::shared_ptr<const Snapshot> next) {
+  const std::lock_guard lock{lock_};
+  snapshot_.swap(next);
+}
+
 BackendState::BackendState(config::Protocol protocol, std::size_t workers)
     : gate{std::make_shared<admission::Gate>(protocol)}, counters(workers) {}
 

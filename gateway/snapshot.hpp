@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -23,9 +24,15 @@ struct Settings {
   std::string access_log;  // Empty: none.
 };
 
-// The gateway-wide part of what outlives snapshots.
-struct State {
+struct Snapshot;
+
+// The gateway-wide part of what outlives snapshots. Any thread may use it.
+class State {
+ public:
   explicit State(Settings given);
+
+  [[nodiscard]] std::shared_ptr<const Snapshot> snapshot() const;
+  void publish(std::shared_ptr<const Snapshot> next);
 
   const Settings settings;
   admission::BufferBudget buffers;
@@ -33,6 +40,10 @@ struct State {
   std::atomic<std::size_t> connections = 0;
   std::vector<record::Counters> unrouted;  // By worker: the requests that had no backend.
   std::optional<record::AccessLog> access_log;
+
+ private:
+  mutable std::mutex lock_;
+  std::shared_ptr<const Snapshot> snapshot_;
 };
 
 // A backend's part. It is kept for as long as the backend has the same name and protocol.

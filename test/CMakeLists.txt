@@ -21,7 +21,7 @@ endfunction()
 fairgate_tests(apf apf nlohmann_json::nlohmann_json)
 fairgate_tests(ratelimit ratelimit)
 fairgate_tests(config config)
-
-add_subdirectory(bench)
 fairgate_tests(policy policy nlohmann_json::nlohmann_json)
 fairgate_tests(gateway gateway)
+
+add_subdirectory(bench)

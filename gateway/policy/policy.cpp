@@ -17,7 +17,8 @@ bool serves(const config::BackendMatch& match, std::string_view host, std::strin
          any_or_none(match.path_prefixes, [&](auto& start) { return has_path_prefix(path, start); });
 }
 
-// Reads what every protocol reads alike. False if the path cannot be decoded.
+}  // namespace
+
 bool read_request_line(std::string_view method, std::string_view target, Call& call) {
   call.request.method = method;
   call.repeatable = method == "GET" || method == "HEAD";
@@ -32,8 +33,6 @@ bool read_request_line(std::string_view method, std::string_view target, Call& c
   if (decoded) call.request.path = call.decoded_path = std::move(*decoded);
   return decoded.has_value();
 }
-
-}  // namespace
 
 void Backend::classify(Call& call) const {
   if (settings.max_in_flight || call.hold == Hold::never) return;

@@ -14,6 +14,9 @@
 
 namespace fairgate::policy {
 
+// Reads what every protocol reads alike. False if the path cannot be decoded.
+[[nodiscard]] bool read_request_line(std::string_view method, std::string_view target, Call& call);
+
 struct Backend {
   std::size_t index = 0;  // Among the configuration's backends.
   const config::Backend& settings;

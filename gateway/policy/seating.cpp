@@ -34,9 +34,7 @@ std::int32_t seats_of(const config::Backend& backend, std::int32_t replicas) {
 }
 
 Seating::Seating(config::Protocol protocol, std::uint64_t seed)
-    : scheduler_{protocol == config::Protocol::kubernetes ? apf::Mode::kubernetes
-                                                          : apf::Mode::inference,
-                 seed} {}
+    : scheduler_{mode_of(protocol), seed} {}
 
 Lanes Seating::configure(const config::Backend& backend, std::int32_t seats, Instant now,
                          apf::Changes& changes) {

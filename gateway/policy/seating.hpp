@@ -19,6 +19,10 @@ struct Stay : apf::Job {
 
 using Lanes = std::vector<apf::LaneHandle>;  // By schema.
 
+[[nodiscard]] constexpr apf::Mode mode_of(config::Protocol protocol) {
+  return protocol == config::Protocol::kubernetes ? apf::Mode::kubernetes : apf::Mode::inference;
+}
+
 // The seats of one replica. `seats: auto` starts from the figure for a server that reports none.
 [[nodiscard]] std::int32_t seats_of(const config::Backend& backend, std::int32_t replicas);
 

@@ -1,0 +1,44 @@
+// The subcommands. Each returns the exit code: 0 if all is well, 1 if not.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/load.hpp"
+#include "gateway/log.hpp"
+
+namespace fairgate::cmd {
+
+enum class Output { text, json, yaml };
+
+struct ServeOptions {
+  std::optional<std::size_t> threads;
+  bool debug_headers = false;
+  std::string access_log;
+  log::Format log_format = log::Format::text;
+  log::Level log_level = log::Level::info;
+  std::string write_kubeconfig;
+};
+
+struct Question {
+  std::string method;
+  std::string target;
+  std::string user;
+  std::vector<std::string> groups;
+  std::string host;
+  std::string address = "127.0.0.1";
+  std::vector<std::string> headers;  // Each as `Name: value`.
+  std::string model;
+};
+
+int serve(const config::Options& options, const ServeOptions& serving);
+int demo(config::Options options, ServeOptions serving);
+int check(const config::Options& options, Output output);
+int explain(const config::Options& options, const Question& question);
+int explain_batch(const config::Options& options);
+
+// Loads the configuration, and prints what there is to say about it on standard error.
+[[nodiscard]] config::Loaded load_and_report(const config::Options& options);
+
+}  // namespace fairgate::cmd

@@ -1,0 +1,70 @@
+#include "cmd/serve.hpp"
+
+#include <openssl/evp.h>
+
+#include <fstream>
+#include <system_error>
+
+#include "gateway/process.hpp"
+#include "gateway/server.hpp"
+
+namespace fairgate::cmd {
+namespace {
+
+std::string base64(const std::string& bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4, '\0');
+  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                  reinterpret_cast<const unsigned char*>(bytes.data()),
+                  static_cast<int>(bytes.size()));
+  return text;
+}
+
+// Its user has no credentials: each caller adds their own.
+void write_kubeconfig(const std::string& path, const gateway::Listener& listener) {
+  std::ofstream file{path};
+  file << fmt::format(R"(apiVersion: v1
+kind: Config
+clusters:
+- name: fairgate
+  cluster:
+    server: {}
+    certificate-authority-data: "{}"
+users:
+- name: fairgate
+  user: {{}}
+contexts:
+- name: fairgate
+  context: {{cluster: fairgate, user: fairgate}}
+current-context: fairgate
+)",
+                      listener.local_url(), base64(listener.certificate_pem()));
+  file.close();
+  if (!file) throw std::system_error{errno, std::generic_category(), "cannot write " + path};
+}
+
+}  // namespace
+
+int run_gateway(const config::Options& options, const ServeOptions& serving,
+                const std::function<void(const std::string&, const std::string&)>& ready) {
+  config::Loaded loaded = load_and_report(options);
+  if (!loaded.config) return 1;
+
+  const log::Session log{serving.log_format, serving.log_level};
+  gateway::Server server{std::move(*loaded.config),
+                         {.threads = serving.threads.value_or(gateway::usable_cpus()),
+                          .debug_headers = serving.debug_headers,
+                          .access_log = serving.access_log}};
+  if (!serving.write_kubeconfig.empty()) {
+    write_kubeconfig(serving.write_kubeconfig, server.first_listener());
+  }
+  ready(server.first_listener().local_url(), server.admin_listener().local_url());
+  server.run();
+  return 0;
+}
+
+int serve(const config::Options& options, const ServeOptions& serving) {
+  gateway::Signals::block();
+  return run_gateway(options, serving, [](const std::string&, const std::string&) {});
+}
+
+}  // namespace fairgate::cmd
