@@ -1,15 +1,14 @@
 #include "apf/hand.hpp"
 
-#include <openssl/sha.h>
-
 #include <string>
+
+#include "apf/sha256.hpp"
 
 namespace fairgate::apf {
 
 std::uint64_t flow_hash(std::string_view schema, std::string_view distinguisher) {
   const std::string text = std::string{schema}.append(1, '\0').append(distinguisher);
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  const Sha256 digest = sha256(text);
   std::uint64_t hash = 0;
   for (std::size_t byte = 0; byte < sizeof hash; ++byte) {
     hash |= std::uint64_t{digest[byte]} << (8 * byte);

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "cmd/commands.hpp"
 #include "config/duration.hpp"
@@ -26,7 +26,8 @@ struct Answer {
     }
     headers.authority = question.host;
     call.request.headers = &headers;
-    auto routed = policy.route(question.method, question.target, http::host_of(question.host), call);
+    auto routed =
+        policy.route(question.method, question.target, http::host_of(question.host), call);
     backend = routed.backend;
     refusal = std::move(routed.refusal);
     if (refusal) return;
@@ -51,7 +52,8 @@ void print_row(std::string_view label, std::string_view text) {
 }
 
 std::string describe(const apf::Request& request) {
-  if (!request.is_resource) return fmt::format("{} {} (not a resource)", request.verb, request.path);
+  if (!request.is_resource)
+    return fmt::format("{} {} (not a resource)", request.verb, request.path);
   std::string text = fmt::format("{} {}", request.verb, request.resource);
   if (!request.subresource.empty()) text.append("/").append(request.subresource);
   if (!request.name.empty()) text.append(" named ").append(request.name);
@@ -63,9 +65,9 @@ std::string describe(const apf::Request& request) {
 std::string describe_seats(const Answer& answer, const config::Gateway& gateway) {
   const policy::Backend& backend = *answer.backend;
   if (backend.level_of(answer.call).exempt) return "1; exempt, so it never waits";
-  const apf::SeatLimits limits =
-      apf::seat_limits(backend.classifier.levels(), policy::seats_of(backend.settings, gateway.replicas),
-                       policy::mode_of(backend.settings.protocol))[answer.call.classification->level];
+  const apf::SeatLimits limits = apf::seat_limits(
+      backend.classifier.levels(), policy::seats_of(backend.settings, gateway.replicas),
+      policy::mode_of(backend.settings.protocol))[answer.call.classification->level];
   return fmt::format("1{}; the level has {} (never fewer than {}, up to {} by borrowing)",
                      answer.call.long_running() ? " until the watch is established" : "",
                      limits.nominal, limits.lower, limits.upper);

@@ -1,5 +1,6 @@
 // The command line. Exit codes: 0 success, 1 failure, 2 bad usage.
 #include <CLI/CLI.hpp>
+
 #include <map>
 
 #include "cmd/commands.hpp"
@@ -30,7 +31,8 @@ CLI::Option* add_choice(CLI::App& command, const std::string& flag, Target& targ
 CLI::Validator count_from(int least, int most) { return CLI::Range(least, most).description(""); }
 
 void add_configuration(CLI::App& command, config::Options& options) {
-  command.add_option("-f,--filename", options.paths, "A file or a folder of YAML or JSON; repeatable")
+  command
+      .add_option("-f,--filename", options.paths, "A file or a folder of YAML or JSON; repeatable")
       ->type_name("PATH")
       ->allow_extra_args(false);
   add_choice(command, "--protocol", options.protocol,
@@ -52,14 +54,16 @@ void add_serving(CLI::App& command, Arguments& arguments) {
   command.add_option("--threads", serving.threads, "Workers (the CPUs that the cgroup allows)")
       ->type_name("N")
       ->check(count_from(1, 1024));
-  command.add_option("--max-queue-wait", options.max_queue_wait, "The longest wait for a seat (15s)")
+  command
+      .add_option("--max-queue-wait", options.max_queue_wait, "The longest wait for a seat (15s)")
       ->type_name("DURATION");
-  command.add_option("--access-log", serving.access_log, "A line of JSON a request; - is stdout (off)")
+  command
+      .add_option("--access-log", serving.access_log, "A line of JSON a request; - is stdout (off)")
       ->type_name("PATH");
-  add_choice(command, "--log-format", serving.log_format,
-             std::map<std::string, log::Format>{{"text", log::Format::text},
-                                                {"json", log::Format::json}},
-             "The form of the log on stderr (text)");
+  add_choice(
+      command, "--log-format", serving.log_format,
+      std::map<std::string, log::Format>{{"text", log::Format::text}, {"json", log::Format::json}},
+      "The form of the log on stderr (text)");
   add_choice(command, "--log-level", serving.log_level,
              std::map<std::string, log::Level>{{"info", log::Level::info},
                                                {"warning", log::Level::warning},
@@ -89,7 +93,8 @@ CLI::App* add_serve(CLI::App& app, Arguments& arguments) {
   add_serving(command, arguments);
   command.add_flag("--debug-headers", arguments.serving.debug_headers,
                    "Name the schema, level, seats and wait in every reply");
-  command.add_option("--tls-cert-file", options.tls_cert_file, "The listener's certificate, in PEM")
+  command
+      .add_option("--tls-cert-file", options.tls_cert_file, "The listener's certificate, in PEM")
       ->type_name("FILE");
   command.add_option("--tls-private-key-file", options.tls_private_key_file, "Its key")
       ->type_name("FILE");
@@ -109,8 +114,8 @@ CLI::App* add_serve(CLI::App& app, Arguments& arguments) {
 }
 
 CLI::App* add_demo(CLI::App& app, Arguments& arguments) {
-  CLI::App& command =
-      *app.add_subcommand("demo", "Run in front of built-in stand-ins, and print curl lines to try");
+  CLI::App& command = *app.add_subcommand(
+      "demo", "Run in front of built-in stand-ins, and print curl lines to try");
   command.footer("It serves an example configuration, or yours with -f.");
   add_configuration(command, arguments.options);
   add_serving(command, arguments);

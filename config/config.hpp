@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "apf/objects.hpp"
+#include "apf/sha256.hpp"
 #include "apf/units.hpp"
 #include "config/address.hpp"
 #include "config/limits.hpp"
@@ -52,7 +53,7 @@ struct Admin {
   bool operator==(const Admin&) const = default;
 };
 
-using TokenHash = std::array<std::uint8_t, 32>;  // SHA-256.
+using TokenHash = Sha256;
 
 struct TokenEntry {
   TokenHash hash{};

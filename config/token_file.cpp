@@ -1,7 +1,5 @@
 #include "config/token_file.hpp"
 
-#include <openssl/sha.h>
-
 #include <algorithm>
 #include <map>
 
@@ -100,7 +98,7 @@ class Reader {
     }
     const auto hash = lower(row[0]).starts_with(hash_prefix)
                           ? parse_hash(row[0].substr(hash_prefix.size()))
-                          : hash_token(row[0]);
+                          : sha256(row[0]);
     if (!hash) {
       return refuse("sha256: is not followed by 64 hexadecimal digits",
                     "use the output of: printf %s TOKEN | sha256sum");
@@ -125,12 +123,6 @@ class Reader {
 };
 
 }  // namespace
-
-TokenHash hash_token(std::string_view token) {
-  TokenHash hash{};
-  SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(), hash.data());
-  return hash;
-}
 
 std::vector<TokenEntry> parse_token_file(const std::string& file, std::string_view text,
                                          Diagnostics& diagnostics) {

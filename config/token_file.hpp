@@ -11,8 +11,6 @@
 
 namespace fairgate::config {
 
-[[nodiscard]] TokenHash hash_token(std::string_view token);
-
 // Beyond the apiserver: a token may be sha256:HEX, spaces round a field are dropped, and neither a
 // header row nor a row that starts with # becomes a key.
 [[nodiscard]] std::vector<TokenEntry> parse_token_file(const std::string& file,

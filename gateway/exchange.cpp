@@ -249,7 +249,9 @@ void Exchange::on_fault(const http::Fault& fault) {
   on_refused(client_fault(fault));
 }
 
-void Exchange::on_reply_fault(const http::Fault& fault) { on_refused(upstream_fault(fault, call_)); }
+void Exchange::on_reply_fault(const http::Fault& fault) {
+  on_refused(upstream_fault(fault, call_));
+}
 
 void Exchange::on_evicted() {
   if (!client_) return;

@@ -18,7 +18,8 @@ Refusal client_fault(const http::Fault& fault) {
     case Kind::unsupported:
       return {Reason::unsupported, fmt::format("The gateway does not support {}.", fault.detail)};
     case Kind::timed_out:
-      return {Reason::request_timeout, "The request did not arrive in time. Send it without pause."};
+      return {Reason::request_timeout,
+              "The request did not arrive in time. Send it without pause."};
     default:
       return {Reason::bad_request, fmt::format("The request is not valid HTTP: {}.", fault.detail)};
   }

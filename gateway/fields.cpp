@@ -28,8 +28,9 @@ std::string_view forwarding_chain(http::Head& request, const http::Peer& peer) {
 }
 
 void stamp_one(http::Head& reply, const Field& ours, std::string_view upstream_name) {
-  std::erase_if(reply.fields,
-                [&](const Field& field) { return field.id == ours.id && field.value == ours.value; });
+  std::erase_if(reply.fields, [&](const Field& field) {
+    return field.id == ours.id && field.value == ours.value;
+  });
   for (Field& field : reply.fields) {
     if (field.id == ours.id) field = {upstream_name, field.value};
   }
@@ -94,7 +95,8 @@ void replace_key(http::Head& request, std::string_view authorization) {
 
 void set_aside_refusal_fields(http::Head& reply) {
   for (Field& field : reply.fields) {
-    if (field.id == Name::x_fairgate_rejected) field = {"X-Fairgate-Upstream-Rejected", field.value};
+    if (field.id == Name::x_fairgate_rejected)
+      field = {"X-Fairgate-Upstream-Rejected", field.value};
     if (field.id == Name::x_fairgate_limit) field = {"X-Fairgate-Upstream-Limit", field.value};
   }
 }
@@ -125,7 +127,8 @@ void describe_refusal(http::Head& reply, const policy::Refusal& refusal, const p
   if (!refusal.limit.empty()) reply.add("X-Fairgate-Limit", refusal.limit);
   if (refusal.reason == policy::Reason::unauthorized) reply.add("WWW-Authenticate", "Bearer");
   if (refusal.retry_after) {
-    reply.add_copy("Retry-After", std::to_string(policy::retry_after_seconds(*refusal.retry_after)));
+    reply.add_copy("Retry-After",
+                   std::to_string(policy::retry_after_seconds(*refusal.retry_after)));
   }
   if (call.dialect == policy::Dialect::kubernetes) {
     if (const auto id = call.request.header("audit-id")) reply.add("Audit-Id", *id);

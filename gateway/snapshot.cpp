@@ -52,7 +52,8 @@ Snapshot::Snapshot(config::Config config, State& state, const Snapshot* previous
                                    changes);
         });
     backends.push_back(
-        {backend, kept,
+        {backend,
+         kept,
          {backend, kept->gate, std::move(lanes), state.long_running, gateway().bounds.long_running},
          settings.bearer_token.empty() ? "" : "Bearer " + settings.bearer_token});
   }

@@ -14,7 +14,6 @@ namespace {
 
 constexpr std::string_view plain_text = "text/plain; charset=utf-8";
 constexpr std::size_t max_body_bytes = 4096;
-constexpr std::size_t max_dumped_requests = 10'000;
 
 struct Query {
   gateway::State& state;
@@ -66,10 +65,9 @@ Page requests_dump(const Query& query) {
   const bool details =
       !policy::query_value(query.parameters, "includeRequestDetails").value_or("").empty();
   return dump(
-      query,
-      [](apf::Scheduler& scheduler, Instant) { return scheduler.contents(max_dumped_requests); },
+      query, [](apf::Scheduler& scheduler, Instant) { return scheduler.contents(max_dump_rows); },
       [&](const auto& levels) {
-        return dump_requests(levels, details, query.loop.now(), std::chrono::system_clock::now());
+        return dump_requests(levels, details, {query.loop.now(), std::chrono::system_clock::now()});
       });
 }
 

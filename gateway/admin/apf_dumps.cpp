@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-namespace fairgate::gateway {
+namespace fairgate::admin {
 namespace {
 
 std::string escaped(std::string_view text) {
@@ -165,4 +165,4 @@ std::string dump_requests(std::span<const apf::LevelContents> levels, bool detai
   return table.text(left_out);
 }
 
-}  // namespace fairgate::gateway
+}  // namespace fairgate::admin

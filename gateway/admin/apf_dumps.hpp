@@ -10,7 +10,7 @@
 #include "apf/report.hpp"
 #include "apf/units.hpp"
 
-namespace fairgate::gateway {
+namespace fairgate::admin {
 
 // Pass this to `Scheduler::contents`. A dump that leaves rows out ends with a `#` line saying so.
 inline constexpr std::size_t max_dump_rows = 10000;
@@ -27,4 +27,4 @@ struct ClockPair {
 [[nodiscard]] std::string dump_requests(std::span<const apf::LevelContents> levels, bool details,
                                         const ClockPair& now);
 
-}  // namespace fairgate::gateway
+}  // namespace fairgate::admin

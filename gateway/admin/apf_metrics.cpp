@@ -1,80 +1,9 @@
 #include "gateway/admin/apf_metrics.hpp"
 
 #include <algorithm>
-#include <limits>
-#include <map>
-#include <numeric>
 
-namespace fairgate::gateway {
+namespace fairgate::admin {
 namespace {
-
-using prometheus::MetricType;
-using Label = prometheus::ClientMetric::Label;
-using Labels = std::vector<Label>;
-
-struct Metric {
-  const char* name;
-  const char* help;
-  const char* prefix = "apiserver_flowcontrol_";
-};
-
-using Families = std::map<std::string, prometheus::MetricFamily>;
-
-// Adds series that have some labels in common.
-class Series {
- public:
-  explicit Series(Families& families) : families_{&families} {}
-
-  [[nodiscard]] Series with(const char* label, std::string value) const {
-    Series narrower = *this;
-    narrower.labels_.push_back({label, std::move(value)});
-    std::sort(narrower.labels_.begin(), narrower.labels_.end());
-    return narrower;
-  }
-
-  template <class Number>
-  void gauge(const Metric& metric, Number value) const {
-    add(metric, MetricType::Gauge).gauge.value = static_cast<double>(value);
-  }
-
-  void counter(const Metric& metric, std::uint64_t value) const {
-    add(metric, MetricType::Counter).counter.value = static_cast<double>(value);
-  }
-
-  template <class Histogram>
-  void histogram(const Metric& metric, const Histogram& values) const {
-    add_histogram(metric, Histogram::bounds, values.counts, values.sum);
-  }
-
-  // For the histograms that most schemas never fill, and which would double a scrape's size.
-  template <class Histogram>
-  void histogram_if_used(const Metric& metric, const Histogram& values) const {
-    if (std::reduce(values.counts.begin(), values.counts.end()) > 0) histogram(metric, values);
-  }
-
- private:
-  [[nodiscard]] prometheus::ClientMetric& add(const Metric& metric, MetricType type) const {
-    const std::string name = std::string{metric.prefix} + metric.name;
-    prometheus::MetricFamily& family = (*families_)[name];
-    if (family.name.empty()) family = {name, metric.help, type};
-    family.metric.push_back({.label = labels_});
-    return family.metric.back();
-  }
-
-  void add_histogram(const Metric& metric, std::span<const double> bounds,
-                     std::span<const std::uint64_t> counts, double sum) const {
-    auto& histogram = add(metric, MetricType::Histogram).histogram;
-    histogram.sample_sum = sum;
-    for (std::size_t i = 0; i < counts.size(); ++i) {
-      histogram.sample_count += counts[i];
-      const double bound = i < bounds.size() ? bounds[i] : std::numeric_limits<double>::infinity();
-      histogram.bucket.push_back({histogram.sample_count, bound});
-    }
-  }
-
-  Families* families_;
-  Labels labels_;
-};
 
 void add_lane_counts(const Series& series, const apf::LaneReport& lane) {
   series.gauge({"current_executing_requests", "Requests running now."}, lane.load.executing);
@@ -129,7 +58,7 @@ void add_limits(const Series& series, const apf::LevelReport& level) {
                level.current_limit);
   series.gauge({"target_seats", "The greater of the lower limit and the smoothed demand."},
                target_seats(level));
-  series.gauge({"held_back_seats", "Idle seats kept for flows that hold none.", "fairgate_"},
+  series.gauge(ours("held_back_seats", "Idle seats kept for flows that hold none."),
                level.held_back);
 }
 
@@ -179,7 +108,9 @@ void add_kind(const Series& series, const apf::KindHistory& history) {
   series.with("phase", "waiting").histogram(metric, history.waiting);
 }
 
-void add_backend(const Series& series, const apf::Report& report) {
+}  // namespace
+
+void add_apf_metrics(const Series& series, const apf::Report& report) {
   double wanted = 0;
   double targets = 0;
   for (const apf::LevelReport& level : report.levels) {
@@ -201,23 +132,9 @@ void add_backend(const Series& series, const apf::Report& report) {
   add_kind(series.with("request_kind", "mutating"), report.mutating);
   series.gauge({"seat_fair_frac", "The backend's seats over the sum of the levels' targets."},
                report.total_seats / std::max(targets, 1.0));
-  series.gauge(
-      {"backend_saturation",
-       "Seats held or wanted, exempt requests aside, over the backend's seats.", "fairgate_"},
-      wanted / std::max(report.total_seats, 1));
+  series.gauge(ours("backend_saturation",
+                    "Seats held or wanted, exempt requests aside, over the backend's seats."),
+               wanted / std::max(report.total_seats, 1));
 }
 
-}  // namespace
-
-std::vector<prometheus::MetricFamily> apf_metrics(std::span<const BackendReport> backends) {
-  Families families;
-  for (const auto& [backend, report] : backends) {
-    add_backend(Series{families}.with("backend", backend), report);
-  }
-  std::vector<prometheus::MetricFamily> all;
-  all.reserve(families.size());
-  for (auto& [name, family] : families) all.push_back(std::move(family));
-  return all;
-}
-
-}  // namespace fairgate::gateway
+}  // namespace fairgate::admin

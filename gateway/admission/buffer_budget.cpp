@@ -48,7 +48,8 @@ bool BufferBudget::resize(Share& share, std::size_t bytes, Claim::Need need) {
   const std::lock_guard lock{lock_};
   if (share.evicted) return bytes == 0;
   while (bytes > share.bytes && held_ + bytes - share.bytes > limit_) {
-    if (need == Claim::Need::optional || !evict_for(share.caller, bytes - share.bytes)) return false;
+    if (need == Claim::Need::optional || !evict_for(share.caller, bytes - share.bytes))
+      return false;
   }
   record(share, bytes);
   return true;

@@ -51,7 +51,8 @@ class BufferBudget {
   using Accounts = std::map<std::string, Account>;
 
   struct Share : net::ListHook<> {
-    Share(net::Loop& loop, std::function<void(int)> receiver) : mailbox{loop, std::move(receiver)} {}
+    Share(net::Loop& loop, std::function<void(int)> receiver)
+        : mailbox{loop, std::move(receiver)} {}
     net::Mailbox mailbox;
     std::string caller;
     std::size_t bytes = 0;

@@ -67,9 +67,10 @@ void Ticket::stop_waiting() {
 void Ticket::release_seats() {
   stop_waiting();
   if (!std::exchange(in_gate_, false)) return;
-  entrance_->gate->with_seating(loop_, [this](Seating& seating, Instant now, apf::Changes& changes) {
-    seating.leave(visitor_, visitor_.cost.tokens, now, changes);
-  });
+  entrance_->gate->with_seating(loop_,
+                                [this](Seating& seating, Instant now, apf::Changes& changes) {
+                                  seating.leave(visitor_, visitor_.cost.tokens, now, changes);
+                                });
 }
 
 void Ticket::release() {

@@ -1,9 +1,9 @@
 #include "gateway/demo/stand_ins.hpp"
 
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "gateway/http/responder.hpp"
 #include "gateway/listener.hpp"
@@ -63,7 +63,8 @@ class ApiserverCall final : public SlowCall {
   }
 
   void go_on() override {
-    if (!watching_) return answer(200, json_type, line_of({{"kind", "PodList"}, {"items", {pod()}}}));
+    if (!watching_)
+      return answer(200, json_type, line_of({{"kind", "PodList"}, {"items", {pod()}}}));
     send(line_of({{"type", "MODIFIED"}, {"object", pod()}}));
     go_on_after(1s);
   }
@@ -136,9 +137,10 @@ template <class Call>
 class StandIn final : http::Service {
  public:
   explicit StandIn(net::Loop& loop)
-      : loop_{loop}, listener_{{.address = {"127.0.0.1", 0}}, loop, [this](http::Accepted accepted) {
-                                 new http::Http1Server{loop_, *this, std::move(accepted), {}};
-                               }} {}
+      : loop_{loop},
+        listener_{{.address = {"127.0.0.1", 0}}, loop, [this](http::Accepted accepted) {
+                    new http::Http1Server{loop_, *this, std::move(accepted), {}};
+                  }} {}
 
   [[nodiscard]] std::string url() const { return listener_.url(); }
 

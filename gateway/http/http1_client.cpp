@@ -28,8 +28,9 @@ StreamPtr Http1Client::open(Stream::Handler& handler) {
 void Http1Client::send_head(const Head& request) {
   reader_.expect_no_body(request.method == "HEAD");
   const Framing framing = request.content_length ? Framing::length : Framing::chunked;
-  write_head({request.method, " ", request.target, " HTTP/1.1\r\nHost: ", request.authority, "\r\n"},
-             request, request.has_body ? framing : Framing::none);
+  write_head(
+      {request.method, " ", request.target, " HTTP/1.1\r\nHost: ", request.authority, "\r\n"},
+      request, request.has_body ? framing : Framing::none);
 }
 
 void Http1Client::on_open() {
@@ -76,7 +77,8 @@ void Http1Client::received_fault(const Fault& fault) {
 }
 
 void Http1Client::on_eof() {
-  if (!wants_input() || !reader_.ends_at_eof()) return on_broken("the server closed the connection");
+  if (!wants_input() || !reader_.ends_at_eof())
+    return on_broken("the server closed the connection");
   received_ = Progress::ended;
   received_end(nullptr, false);
 }
@@ -102,7 +104,8 @@ void Http1Client::release() {
   pause(false);
   // A connection is retired before the server would close it, which could cross a new request.
   const auto& announced = reader_.hop().idle_limit;
-  timer_.expire_after(announced ? std::min(idle_limit_, Duration{*announced} * 3 / 4) : idle_limit_);
+  timer_.expire_after(announced ? std::min(idle_limit_, Duration{*announced} * 3 / 4)
+                                : idle_limit_);
   idle_->push_front(*this);
 }
 

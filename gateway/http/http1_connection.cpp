@@ -54,7 +54,8 @@ void Http1Connection::send_data(std::string_view data) {
   if (data.empty() || framing_ == Framing::none) return;
   if (framing_ == Framing::chunked) {
     std::array<char, 20> line{};
-    transport_->send({line.data(), fmt::format_to(line.data(), FMT_COMPILE("{:x}\r\n"), data.size())});
+    transport_->send(
+        {line.data(), fmt::format_to(line.data(), FMT_COMPILE("{:x}\r\n"), data.size())});
   }
   transport_->send(data);
   if (framing_ == Framing::chunked) transport_->send("\r\n");

@@ -48,7 +48,8 @@ std::string_view describe(const beast::error_code& code) {
 // Splits `http://authority/path?query`, whose authority overrides Host.
 bool take_absolute_form(Head& head) {
   std::string_view rest = head.target;
-  if (!starts_ignoring_case(rest, "http://") && !starts_ignoring_case(rest, "https://")) return false;
+  if (!starts_ignoring_case(rest, "http://") && !starts_ignoring_case(rest, "https://"))
+    return false;
   rest.remove_prefix(rest.find("//") + 2);
   head.authority = rest.substr(0, rest.find_first_of("/?"));
   rest.remove_prefix(head.authority.size());
@@ -132,7 +133,8 @@ class Http1Reader::Message {
   }
 
   void take_chunk_line(std::string_view extensions) {
-    if (extensions.size() > max_chunk_line_bytes) refuse(malformed("a chunk extension is too long"));
+    if (extensions.size() > max_chunk_line_bytes)
+      refuse(malformed("a chunk extension is too long"));
   }
 
   std::size_t take_data(std::string_view data) {
@@ -195,13 +197,14 @@ class Http1Reader::Message {
 
   void check_target() {
     Head& request = head();
-    if (hosts_ > 1 || (hosts_ == 1 ? !is_valid_authority(request.authority) : request.version > 10)) {
+    if (hosts_ > 1 ||
+        (hosts_ == 1 ? !is_valid_authority(request.authority) : request.version > 10)) {
       refuse(malformed("there must be exactly one valid Host field"));
     } else if (request.method == "CONNECT") {
       refuse({Kind::unsupported, "CONNECT"});
-    } else if (request.target == "*" ? request.method != "OPTIONS"
-                                     : !request.target.starts_with('/') &&
-                                           !take_absolute_form(request)) {
+    } else if (request.target == "*"
+                   ? request.method != "OPTIONS"
+                   : !request.target.starts_with('/') && !take_absolute_form(request)) {
       refuse(malformed("the target is neither a path nor an http URL"));
     }
   }

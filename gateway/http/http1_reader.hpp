@@ -1,5 +1,6 @@
-// Turns HTTP/1.x bytes into heads, data and ends, without I/O. Beast tokenises; the checks that keep
-// two hops from disagreeing on where a message ends (RFC 9112, sections 6 and 7) are made here.
+// Turns HTTP/1.x bytes into heads, data and ends, without I/O. Beast tokenises; the checks that
+// keep two hops from disagreeing on where a message ends (RFC 9112, sections 6 and 7) are made
+// here.
 #pragma once
 
 #include <chrono>

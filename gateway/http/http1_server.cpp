@@ -119,9 +119,10 @@ void Http1Server::send_head(const Head& reply) {
     }
   }
   const std::string status = std::to_string(reply.status);
-  write_head({status_line_start.substr(std::exchange(early_bytes_, 0)), status, " ", reason_of(reply),
-              keep_alive_ || reply.is_interim() ? "\r\n" : "\r\nConnection: close\r\n"},
-             reply, framing);
+  write_head(
+      {status_line_start.substr(std::exchange(early_bytes_, 0)), status, " ", reason_of(reply),
+       keep_alive_ || reply.is_interim() ? "\r\n" : "\r\nConnection: close\r\n"},
+      reply, framing);
 }
 
 bool Http1Server::can_skip_request_body() const {

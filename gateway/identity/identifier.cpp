@@ -1,12 +1,9 @@
 #include "gateway/identity/identifier.hpp"
 
-// OpenSSL 3's other ways to hash look up or allocate for every digest, at several times the cost.
-#define OPENSSL_SUPPRESS_DEPRECATED
-#include <openssl/sha.h>
-
 #include <algorithm>
 #include <cstring>
 
+#include "apf/sha256.hpp"
 #include "gateway/policy/text.hpp"
 
 namespace fairgate::identity {
@@ -15,15 +12,6 @@ namespace {
 using http::Name;
 
 constexpr std::string_view key_buckets = "0123456789abcdef";
-
-config::TokenHash sha256(std::string_view text) {
-  config::TokenHash hash;
-  SHA256_CTX context;
-  SHA256_Init(&context);
-  SHA256_Update(&context, text.data(), text.size());
-  SHA256_Final(hash.data(), &context);
-  return hash;
-}
 
 bool contains(const std::vector<config::Cidr>& blocks, const config::Address& address) {
   return std::ranges::any_of(blocks, [&](const auto& block) { return block.contains(address); });
@@ -81,7 +69,8 @@ std::size_t Identifier::Hasher::operator()(const config::TokenHash& hash) const 
 }
 
 Identifier::Identifier(const config::Gateway& gateway)
-    : gateway_{gateway}, anonymous_{policy::with_implied_group({std::string{apf::anonymous_user}})} {
+    : gateway_{gateway},
+      anonymous_{policy::with_implied_group({std::string{apf::anonymous_user}})} {
   if (!checks_keys()) return;
   for (const config::TokenEntry& entry : *gateway.authentication.tokens) {
     tokens_[entry.hash] = policy::with_implied_group({entry.user, entry.uid, entry.groups});

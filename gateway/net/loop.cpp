@@ -71,7 +71,8 @@ void Mailbox::Address::send(int message) const {
 }
 
 Resident::Resident(Loop& loop, Role role) : loop_{loop} {
-  loop.residents_.insert(role == Role::user ? loop.residents_.end() : loop.residents_.begin(), *this);
+  loop.residents_.insert(role == Role::user ? loop.residents_.end() : loop.residents_.begin(),
+                         *this);
 }
 
 void Resident::dispose() {

@@ -99,7 +99,8 @@ void TlsContext::present(const KeyPair& identity) {
             "the certificate's chain cannot be used");
   }
   const auto no_password = [](char*, int, int, void*) { return -1; };
-  const Key key{PEM_read_bio_PrivateKey(reading(identity.key_pem).get(), nullptr, no_password, nullptr)};
+  const Key key{
+      PEM_read_bio_PrivateKey(reading(identity.key_pem).get(), nullptr, no_password, nullptr)};
   require(key != nullptr, "the key file is not a PEM private key without a password");
   require(SSL_CTX_use_PrivateKey(context_.get(), key.get()) == 1 &&
               SSL_CTX_check_private_key(context_.get()) == 1,
@@ -121,7 +122,8 @@ TlsContext TlsContext::server(const KeyPair& identity, const std::string& client
   SSL_CTX_set_num_tickets(made.context_.get(), 1);
   if (!client_ca.empty()) {
     made.trust(client_ca);
-    SSL_CTX_set_verify(made.context_.get(), SSL_VERIFY_PEER, [](int, X509_STORE_CTX*) { return 1; });
+    SSL_CTX_set_verify(made.context_.get(), SSL_VERIFY_PEER,
+                       [](int, X509_STORE_CTX*) { return 1; });
     // A resumed session would carry its identity past the certificate's expiry.
     SSL_CTX_set_options(made.context_.get(), SSL_OP_NO_TICKET);
     SSL_CTX_set_num_tickets(made.context_.get(), 0);

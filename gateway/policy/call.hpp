@@ -43,8 +43,8 @@ struct Call {
   Dialect dialect = Dialect::openai;
   Hold hold = Hold::whole_reply;
   Buffering buffering = Buffering::up_to_bound;
-  bool repeatable = false;   // Sending it twice does no harm.
-  bool bounded_body = true;  // The backend's maxBodyBytes applies.
+  bool repeatable = false;               // Sending it twice does no harm.
+  bool bounded_body = true;              // The backend's maxBodyBytes applies.
   std::optional<Duration> longest_wait;  // What the caller's own deadline leaves for queuing.
 
   std::optional<apf::Classification> classification;

@@ -14,7 +14,8 @@ bool any_or_none(const std::vector<std::string>& entries, auto&& matches) {
 
 bool serves(const config::BackendMatch& match, std::string_view host, std::string_view path) {
   return any_or_none(match.hosts, [&](auto& name) { return same_ignoring_case(name, host); }) &&
-         any_or_none(match.path_prefixes, [&](auto& start) { return has_path_prefix(path, start); });
+         any_or_none(match.path_prefixes,
+                     [&](auto& start) { return has_path_prefix(path, start); });
 }
 
 }  // namespace

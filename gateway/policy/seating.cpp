@@ -28,7 +28,8 @@ Refusal crowded_out(Reason reason, std::string_view cause, Duration wait, const 
 
 std::int32_t seats_of(const config::Backend& backend, std::int32_t replicas) {
   using Kind = config::Seats::Kind;
-  std::int64_t seats = backend.seats.kind == Kind::automatic ? unreported_seats : backend.seats.count;
+  std::int64_t seats =
+      backend.seats.kind == Kind::automatic ? unreported_seats : backend.seats.count;
   if (backend.seats.kind == Kind::per_server) seats *= std::max(1L, std::ssize(backend.servers));
   return static_cast<std::int32_t>(std::clamp<std::int64_t>(seats / replicas, 1, INT32_MAX));
 }

@@ -1,5 +1,6 @@
 // Carries one request to a server and its reply back. Until a reply begins, it sends the request
-// again where that is safe: any request that no server saw, and once a GET or HEAD that one may have.
+// again where that is safe: any request that no server saw, and once a GET or HEAD that one may
+// have.
 #pragma once
 
 #include <optional>

@@ -194,8 +194,7 @@ TEST_CASE("every kind resolves to its values") {
   CHECK(gateway.listeners ==
         std::vector<Listener>{{{"0.0.0.0", 0}, ServerTls{key_pair(), key_pair().cert_pem}},
                               {{"::1", 0}}});
-  CHECK(gateway.authentication.tokens ==
-        std::vector<TokenEntry>{{hash_token("s3cret"), "ann", "1"}});
+  CHECK(gateway.authentication.tokens == std::vector<TokenEntry>{{sha256("s3cret"), "ann", "1"}});
   CHECK(gateway.store == Store{.server = {.tls = true, .peer = {"store", 6379}},
                                .username = "me",
                                .database = 3,
@@ -463,9 +462,9 @@ TEST_CASE("a token file reads as the apiserver's, and as a spreadsheet saves it"
       "sha256:BA7816BF8F01CFEA414140DE5DAE2223B00361A396177A9CB410FF61F20015AD,cy,\n"
       "old,dee,4",
       diagnostics);
-  CHECK(entries == std::vector<TokenEntry>{{hash_token("old"), "dee", "4"},
-                                           {hash_token("k\"1"), "ann", "1", {"a", "b"}},
-                                           {hash_token("abc"), "cy", ""}});
+  CHECK(entries == std::vector<TokenEntry>{{sha256("old"), "dee", "4"},
+                                           {sha256("k\"1"), "ann", "1", {"a", "b"}},
+                                           {sha256("abc"), "cy", ""}});
   REQUIRE(diagnostics.size() == 1);
   CHECK(diagnostics[0].severity == Severity::warning);
   CHECK(diagnostics[0].line == 8);

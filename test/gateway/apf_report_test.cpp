@@ -10,12 +10,12 @@
 #include "test/apf/simulation.hpp"
 #include "test/support/catch.hpp"
 
-namespace fairgate::gateway {
+namespace fairgate::admin {
 namespace {
 
 using namespace apf::test;
 using Strings = std::vector<std::string>;
-using Families = std::vector<prometheus::MetricFamily>;
+using FamilyList = std::vector<prometheus::MetricFamily>;
 
 Strings split(const std::string& text, char separator) {
   Strings parts;
@@ -35,16 +35,24 @@ struct BusyLevel : Simulation {
   }
 };
 
-const prometheus::MetricFamily& family(const Families& families, const std::string& name) {
+const prometheus::MetricFamily& family(const FamilyList& families, const std::string& name) {
   const auto found = std::find_if(families.begin(), families.end(),
                                   [&](const auto& candidate) { return candidate.name == name; });
   REQUIRE(found != families.end());
   return *found;
 }
 
+FamilyList apf_metrics(const std::vector<std::pair<std::string, apf::Report>>& backends) {
+  admin::Families families;
+  for (const auto& [name, report] : backends) {
+    add_apf_metrics(Series{families}.with("backend", name), report);
+  }
+  return flatten(std::move(families));
+}
+
 TEST_CASE("every metric of the apiserver has its name, type, labels and buckets") {
   BusyLevel sim;
-  const Families families = apf_metrics({{{"llama", sim.scheduler.report(sim.now)}}});
+  const FamilyList families = apf_metrics({{"llama", sim.scheduler.report(sim.now)}});
   const std::map<std::string, prometheus::MetricType> types{
       {"counter", prometheus::MetricType::Counter},
       {"gauge", prometheus::MetricType::Gauge},
@@ -84,7 +92,7 @@ TEST_CASE("every metric of the apiserver has its name, type, labels and buckets"
 TEST_CASE("the metrics count what happened") {
   BusyLevel sim;
   const apf::Report report = sim.scheduler.report(sim.now);
-  const Families families = apf_metrics({{{"a", report}, {"b", report}}});
+  const FamilyList families = apf_metrics({{"a", report}, {"b", report}});
   const auto first = [&](const std::string& name) {
     return family(families, "apiserver_flowcontrol_" + name).metric.at(0);
   };
@@ -154,4 +162,4 @@ TEST_CASE("a dump that would be too long says how much it leaves out") {
 }
 
 }  // namespace
-}  // namespace fairgate::gateway
+}  // namespace fairgate::admin

@@ -60,7 +60,8 @@ class Inference final : public Protocol {
     if (guarded_ && !passes(call.request.path)) {
       return Refusal{Reason::no_route,
                      "This path is of no inference API that the gateway knows. To let it through, "
-                     "add it to passPaths of the Backend " + backend_.name + "."};
+                     "add it to passPaths of the Backend " +
+                         backend_.name + "."};
     }
     return std::nullopt;
   }

@@ -71,7 +71,9 @@ bool is_word(std::string_view text, std::string_view punctuation, bool upper_cas
          std::ranges::all_of(text, allowed);
 }
 
-bool is_label_name(std::string_view text) { return text.size() <= 63 && is_word(text, "-_.", true); }
+bool is_label_name(std::string_view text) {
+  return text.size() <= 63 && is_word(text, "-_.", true);
+}
 
 bool is_label_key(std::string_view key) {
   if (key.find('/') == npos) return is_label_name(key);

@@ -1,0 +1,84 @@
+#include "gateway/admin/metrics.hpp"
+
+#include <prometheus/collectable.h>
+#include <prometheus/text_serializer.h>
+
+#include "gateway/admin/apf_metrics.hpp"
+#include "gateway/admin/series.hpp"
+
+namespace fairgate::admin {
+namespace {
+
+using record::Counters;
+
+void add_requests(const Series& series, const std::vector<Counters>& workers) {
+  const auto total = [&workers](auto&& pick) {
+    std::uint64_t sum = 0;
+    for (const Counters& counters : workers) sum += pick(counters).get();
+    return sum;
+  };
+  for (std::size_t i = 0; i < policy::reasons.size(); ++i) {
+    series.with("reason", std::string{policy::reasons[i].word})
+        .counter(ours("rejected_requests_total", "Requests that the gateway itself refused."),
+                 total([i](const Counters& counters) -> auto& { return counters.refusals[i]; }));
+  }
+  for (std::size_t status = 0; status < workers.front().replies.size(); ++status) {
+    const std::uint64_t replies =
+        total([status](const Counters& counters) -> auto& { return counters.replies[status]; });
+    if (replies == 0) continue;
+    series.with("code", std::to_string(status))
+        .counter(ours("upstream_replies_total", "Replies that an upstream gave."), replies);
+  }
+  series.counter(ours("cut_requests_total", "Requests that ended without a whole reply."),
+                 total([](const Counters& counters) -> auto& { return counters.cut; }));
+}
+
+void add_process(const Series& series, const gateway::State& state) {
+  series.gauge(ours("connections", "Open client connections."), state.connections.load());
+  series.gauge(ours("buffered_bytes", "Bytes counted against bounds.bufferBytes."),
+               state.buffers.held());
+  series.gauge(ours("long_running_requests", "Open exec, attach, log and proxy requests."),
+               state.long_running.load());
+  if (state.access_log) {
+    series.counter(ours("access_log_dropped_batches_total",
+                        "Batches of access log lines that were dropped behind a slow disk."),
+                   state.access_log->dropped_batches());
+  }
+}
+
+class Collector final : public prometheus::Collectable {
+ public:
+  Collector(const gateway::State& state, const gateway::Snapshot& snapshot, net::Loop& loop)
+      : state_{state}, snapshot_{snapshot}, loop_{loop} {}
+
+  [[nodiscard]] std::vector<prometheus::MetricFamily> Collect() const override {
+    Families families;
+    const Series all{families};
+    add_process(all, state_);
+    add_requests(all.with("backend", ""), state_.unrouted);
+    for (const gateway::Backend& backend : snapshot_.backends) {
+      const Series series = all.with("backend", backend.policy.settings.name);
+      add_requests(series, backend.state->counters);
+      if (backend.policy.settings.max_in_flight) continue;
+      add_apf_metrics(series, backend.state->gate->with_seating(
+                                  loop_, [](policy::Seating& seating, Instant now, apf::Changes&) {
+                                    return seating.scheduler().report(now);
+                                  }));
+    }
+    return flatten(std::move(families));
+  }
+
+ private:
+  const gateway::State& state_;
+  const gateway::Snapshot& snapshot_;
+  net::Loop& loop_;
+};
+
+}  // namespace
+
+std::string scrape(const gateway::State& state, const gateway::Snapshot& snapshot,
+                   net::Loop& loop) {
+  return prometheus::TextSerializer{}.Serialize(Collector{state, snapshot, loop}.Collect());
+}
+
+}  // namespace fairgate::admin
