@@ -164,11 +164,6 @@ def rate_limit(**spec: Any) -> Object:
     return make("RateLimit", "bench", spec)
 
 
-def token_budget() -> Object:
-    """One that is never spent, but has to be metered."""
-    return rate_limit(per=["user"], tokens={"limit": 2_000_000_000, "period": "1s"})
-
-
 def fairgate(
     rig: Rig,
     upstream: Server,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harness.client import Client
 from harness.waiting import wait_for
-from harness.wire import Fields, Message
+from harness.wire import Message
 from rig import Rig, Server, program
 from tiny_model import write_model
 
@@ -44,9 +44,9 @@ def upstream(
     return rig.serve(lambda port: rig.tool("upstream", port=port, **options), under_test=under_test)
 
 
-def get(server: Server, path: str, fields: Fields = ()) -> Message:
+def get(server: Server, path: str) -> Message:
     with contextlib.closing(Client(server.url)) as client:
-        return client.start("GET", path, fields).reply()
+        return client.start("GET", path).reply()
 
 
 def occupancy(server: Server) -> Occupancy:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from figures import Row, Series, at_least, at_most
 from harness.waiting import wait_for
+from limited import metering
 from load import CLOSE, Result, Traffic, chat, connected
 from measures import costs, cpu_per_request, figures, flood_rounds, quiet_turn, sending, under_flood
-from proxies import QUIET, Tuning, fairgate, haproxy, litellm, peers, token_budget
+from proxies import QUIET, Tuning, fairgate, haproxy, litellm, peers
 from rig import Rig, Server
 from upstreams import KIB, MIB, Engine, llama_server, requests_in_engine, upstream
 
@@ -21,7 +22,7 @@ def metered(rig: Rig) -> Iterator[Row]:
     nginx and HAProxy parse no body. LiteLLM has a sixteenth of the connections, to finish in time.
     Streams have 100 tokens, 2 ms apart, and an event's figure includes its part of the request."""
     origin = upstream(rig)
-    ours, slow = fairgate(rig, origin, token_budget(), protocol="inference"), litellm(rig, origin)
+    ours, slow = metering(rig, origin), litellm(rig, origin)
 
     def contenders(traffic: Traffic, tuning: Tuning) -> dict[str, tuple[Server, Traffic]]:
         gentle = dataclasses.replace(traffic, connections=max(1, traffic.connections // 16))

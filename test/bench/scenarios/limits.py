@@ -2,28 +2,18 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 from figures import Row, Series, at_least, at_most
-from harness.objects import Object, bearer
-from load import CONFIGMAP, KEY, Traffic, connected, request
+from limited import TENANT, limited
+from load import KEY, Traffic, connected, request
 from measures import costs, cpu_per_request, figures, per_request, sending
-from proxies import NEVER_REACHED, NOISY, fairgate, nginx, peers, rate_limit
-from rig import BrokenRun, Rig, Server, program
+from proxies import NEVER_REACHED, fairgate, nginx, peers, rate_limit
+from rig import BrokenRun, Rig, program
 from scenarios.proxy import SMALL
-from upstreams import KIB, get, upstream
+from upstreams import KIB, upstream
 
 AMPLE = {"limit": NEVER_REACHED, "period": "1s"}
 MILLION = 1_000_000
-
-
-def limited(rig: Rig, origin: Server, store: Object | None = None, **spec: Any) -> Server:
-    """A gateway with a RateLimit that is seen to apply: one that does not would look cheap."""
-    server = fairgate(rig, origin, rate_limit(**spec), store=store)
-    reply = get(server, CONFIGMAP, {**bearer(NOISY), "X-Tenant": "probe"})
-    if not reply.all("RateLimit"):
-        raise BrokenRun(f"the limit left no RateLimit header on a reply of status {reply.status}")
-    return server
 
 
 def refusal(rig: Rig) -> Iterator[Row]:
@@ -54,8 +44,8 @@ def local(rig: Rig) -> Iterator[Row]:
 
 def keys(rig: Rig) -> Iterator[Row]:
     """A limit for each value of a header. The million buckets refill too slowly to be forgotten."""
-    origin, per = upstream(rig), ["header:X-Tenant"]
-    one = Traffic((request(headers={"X-Tenant": KEY}),), reply_bytes=KIB)
+    origin, per = upstream(rig), [f"header:{TENANT}"]
+    one = Traffic((request(headers={TENANT: KEY}),), reply_bytes=KIB)
     many = dataclasses.replace(one, keys=MILLION)
     few_keys = limited(rig, origin, per=per, requests=AMPLE)
     many_keys = limited(rig, origin, per=per, requests={"limit": 100, "period": "24h"})

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from figures import Figures, Row, at_most
 from harness.certificates import Authority
 from harness.objects import FLOWCONTROL, Object, make
+from limited import metering
 from load import CLOSE, Traffic, chat, request
 from measures import cpu_per_request, cpu_per_tls_request, memory_per_stream, sending
 from proxies import (
@@ -16,7 +17,6 @@ from proxies import (
     nginx,
     peers,
     relay,
-    token_budget,
 )
 from rig import BrokenRun, Rig, Server
 from upstreams import KIB, MIB, Engine, upstream
@@ -141,18 +141,35 @@ def schemas(rig: Rig) -> Iterator[Row]:
     yield cpu.ratio("1,000 schemas", "10 schemas", must=at_most(1.2))
 
 
+def memory_rows(rig: Rig, origin: Server, ours: Server, opening: str) -> Iterator[Row]:
+    servers = {**peers(rig, origin, Tuning(streaming=True)), "fairgate": ours}
+    memory = memory_per_stream(rig, origin, servers, opening)
+    yield from memory.rows("Memory per stream", "KiB")
+    yield memory.ratio("fairgate", "HAProxy", at_most(1), at_most(0.5))
+
+
+def watches(rig: Rig) -> Iterator[Row]:
+    """2,000 open watches. The kernel's socket buffers are not counted."""
+    origin = upstream(rig)
+    ours = fairgate(rig, origin, seats=10_000)
+    yield from memory_rows(rig, origin, ours, request("/api/v1/pods?watch=true"))
+
+
 def streams(rig: Rig) -> Iterator[Row]:
-    """2,000 open streams; fairgate meters the chats. The kernel's socket buffers are left out."""
+    """2,000 open chat streams, which fairgate meters. Socket buffers are not counted."""
     origin = upstream(rig, engine=Engine(step=0.25))
-    for kind, protocol, limits, opening in (
-        ("watch", "kubernetes", [], request("/api/v1/pods?watch=true")),
-        ("chat stream", "inference", [token_budget()], chat(KIB, tokens=1000, stream=True)),
-    ):
-        ours = fairgate(rig, origin, *limits, protocol=protocol, seats=10_000)
-        servers = {**peers(rig, origin, Tuning(streaming=True)), "fairgate": ours}
-        memory = memory_per_stream(rig, origin, servers, opening)
-        yield from memory.rows(f"Memory per {kind}", "KiB")
-        yield memory.ratio("fairgate", "HAProxy", at_most(1), at_most(0.5))
+    yield from memory_rows(rig, origin, metering(rig, origin), chat(KIB, 1000, stream=True))
 
 
-SCENARIOS = (small, queued, access_log, tls, downloads, uploads, connections, schemas, streams)
+SCENARIOS = (
+    small,
+    queued,
+    access_log,
+    tls,
+    downloads,
+    uploads,
+    connections,
+    schemas,
+    watches,
+    streams,
+)
