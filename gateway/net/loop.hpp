@@ -104,6 +104,9 @@ class Resident : public ListHook<Resident> {
   virtual ~Resident() = default;
   [[nodiscard]] Loop& loop() const { return loop_; }
 
+  // The process is stopping: take no new work, and end what would never end by itself at `by`.
+  virtual void drain(Instant /*by*/) {}
+
  protected:
   void dispose();  // Deletes the object at the end of this turn.
 

@@ -8,9 +8,11 @@
 #include <string_view>
 
 #include "apf/classifier.hpp"
+#include "apf/job.hpp"
 #include "apf/request.hpp"
 #include "apf/units.hpp"
 #include "config/address.hpp"
+#include "gateway/policy/tokens.hpp"
 
 namespace fairgate::policy {
 
@@ -46,6 +48,10 @@ struct Call {
   bool repeatable = false;               // Sending it twice does no harm.
   bool bounded_body = true;              // The backend's maxBodyBytes applies.
   std::optional<Duration> longest_wait;  // What the caller's own deadline leaves for queuing.
+
+  std::optional<TokenDemand> demand;  // Of a request that is metered.
+  std::uint64_t affinity = 0;         // Shared by the turns of one conversation; 0 if there is none.
+  apf::Cost cost;
 
   std::optional<apf::Classification> classification;
   std::string flow;

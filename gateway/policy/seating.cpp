@@ -50,6 +50,7 @@ apf::Verdict Seating::enter(Stay& stay, const Call& call, const Lanes& lanes, In
   if (call.classification) {
     stay.request = &call.request;
     stay.distinguisher = call.flow;
+    stay.cost = call.cost;
     return scheduler_.submit(stay, *lanes[call.classification->schema], now, changes);
   }
   stay.entry = max_in_flight_.enter(call.request);
