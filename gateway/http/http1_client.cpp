@@ -2,7 +2,20 @@
 
 namespace fairgate::http {
 
+namespace {
+
 using namespace std::chrono_literals;
+
+// llama.cpp closes a connection just after an event stream, without saying that it will. A POST
+// that crossed that close could not be sent again, so such a connection is not reused at once.
+constexpr Duration rest_after_events = 1s;
+
+bool is_event_stream(const Head& reply) {
+  return !reply.content_length &&
+         reply.find("content-type").value_or("").starts_with("text/event-stream");
+}
+
+}  // namespace
 
 Http1Client::Http1Client(net::Loop& loop, const net::SocketAddress& server, net::TlsSession session,
                          std::shared_ptr<IdleConnections> idle, const config::Timeouts& timeouts)
@@ -61,6 +74,7 @@ void Http1Client::received_head(HeadPtr reply) {
     return received_fault({Fault::Kind::malformed, "it switched protocols unasked"});
   }
   if (!reply->is_interim()) received_ = Progress::body;
+  needs_rest_ = is_event_stream(*reply);
   handler_->on_head(std::move(reply));
 }
 
@@ -85,13 +99,14 @@ void Http1Client::on_eof() {
 
 void Http1Client::on_broken(std::string_view cause) {
   using Kind = Fault::Kind;
-  const bool untouched = transport_->written() == written_before_;
+  const bool untouched = transport_->written() <= written_before_;
   const Kind lost = untouched ? Kind::unprocessed : Kind::closed;
   received_fault({connected_ ? lost : Kind::unreachable, cause});
 }
 
 void Http1Client::on_timer() {
   if (!connected_) return on_broken("connecting timed out");
+  if (handler_ == nullptr && std::exchange(needs_rest_, false)) return become_idle();
   received_fault({Fault::Kind::timed_out, "the server was silent for too long"});
 }
 
@@ -102,6 +117,11 @@ void Http1Client::release() {
     return close();
   }
   pause(false);
+  if (needs_rest_) return timer_.expire_after(rest_after_events);
+  become_idle();
+}
+
+void Http1Client::become_idle() {
   // A connection is retired before the server would close it, which could cross a new request.
   const auto& announced = reader_.hop().idle_limit;
   timer_.expire_after(announced ? std::min(idle_limit_, Duration{*announced} * 3 / 4)

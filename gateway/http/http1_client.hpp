@@ -33,11 +33,14 @@ class Http1Client final : public Http1Connection, public net::ListHook<Http1Clie
   void received_fault(const Fault& fault) override;
   void restart_timeout() override;
 
+  void become_idle();
+
   std::shared_ptr<IdleConnections> idle_;
   Duration idle_limit_;
   std::uint64_t written_before_ = 0;  // By the time this stream began.
   bool connected_ = false;
   bool reusable_ = false;
+  bool needs_rest_ = false;
 };
 
 }  // namespace fairgate::http

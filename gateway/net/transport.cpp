@@ -1,8 +1,10 @@
 #include "gateway/net/transport.hpp"
 
+#include <linux/sockios.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -123,11 +125,20 @@ void Transport::receive() {
 
   if (total > 0) handler_->on_bytes({buffer.data(), total});
   if (!is_open()) return;
+  if (got == at_eof || (got == failed && error_ == EPIPE)) discount_undelivered();
   if (got == at_eof) {
     read_all_ = true;
     handler_->on_eof();
   } else if (got == failed) {
     fail(error_ != 0 ? strerrordesc_np(error_) : tls_cause);
+  }
+}
+
+// The peer's FIN acknowledges all that it had received; EPIPE is a reset that followed a FIN.
+void Transport::discount_undelivered() {
+  int unacknowledged = 0;
+  if (ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) == 0) {
+    written_ -= std::min(written_, static_cast<std::uint64_t>(unacknowledged));
   }
 }
 

@@ -49,7 +49,8 @@ class Transport final : Loop::Watcher {
 
   [[nodiscard]] std::size_t unsent() const { return wire_.size() + unsealed_.size(); }
   [[nodiscard]] bool is_open() const { return state_ == State::open; }
-  [[nodiscard]] std::uint64_t written() const { return written_; }  // Taken by the kernel so far.
+  // The bytes that left, less those that the peer turns out to have closed before receiving.
+  [[nodiscard]] std::uint64_t written() const { return written_; }
   [[nodiscard]] bool may_read() const;  // Something may have arrived that was not delivered yet.
   [[nodiscard]] bool peer_hung_up() const { return hung_up_; }
   [[nodiscard]] bool can_send() const { return state_ != State::closed && error_ == 0; }
@@ -64,6 +65,7 @@ class Transport final : Loop::Watcher {
   void receive();
   std::ptrdiff_t read_socket(std::span<char> into);
   std::ptrdiff_t read_session(std::span<char> into);
+  void discount_undelivered();
   void seal(std::string_view bytes);
   void seal_queued();
   void write_socket(std::string_view tail = {});

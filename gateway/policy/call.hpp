@@ -50,7 +50,7 @@ struct Call {
   std::optional<Duration> longest_wait;  // What the caller's own deadline leaves for queuing.
 
   std::optional<TokenDemand> demand;  // Of a request that is metered.
-  std::uint64_t affinity = 0;         // Shared by the turns of one conversation; 0 if there is none.
+  std::uint64_t affinity = 0;  // Shared by the turns of one conversation; 0 if there is none.
   apf::Cost cost;
 
   std::optional<apf::Classification> classification;
