@@ -130,6 +130,8 @@ void Exchange::on_admitted() {
       .head_timeout = call_.hold == Hold::never ? std::nullopt : timeout,
       .body_timeout = call_.long_running() ? std::nullopt : timeout,
       .repeatable = call_.repeatable,
+      .wish = {.lasting = call_.long_running(), .affinity = call_.affinity},
+      .from_apiserver = backend_->policy.is_kubernetes() && call_.hold != Hold::never,
   });
   relay_->start();
 }

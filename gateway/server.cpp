@@ -40,12 +40,14 @@ Server::Server(config::Config config, Settings settings)
   admin_listener_.emplace(config.gateway.admin.listener, service_,
                           [this](http::Accepted accepted) { serve_admin(std::move(accepted)); });
   admin_.emplace(state_, service_, admin_listener_->is_loopback());
+  state_.sources.on_change([this] { control_.post([this] { apply(files_); }); });
   apply(std::move(config));
 }
 
-void Server::apply(config::Config config) {
-  const auto next =
-      std::make_shared<Snapshot>(std::move(config), state_, state_.snapshot().get(), control_);
+void Server::apply(config::Config files) {
+  const auto next = std::make_shared<Snapshot>(state_.sources.merge(files), state_,
+                                               state_.snapshot().get(), control_);
+  files_ = std::move(files);
   state_.publish(next);
   for (Worker& worker : workers_) worker.adopt(next);
 }

@@ -27,13 +27,14 @@ class Server {
   [[nodiscard]] const Listener& admin_listener() const { return *admin_listener_; }
 
  private:
-  void apply(config::Config config);
+  void apply(config::Config files);
   void hand_over(http::Accepted accepted);
   void serve_admin(http::Accepted accepted);
   void resolve_names();
   void announce() const;
 
   State state_;
+  config::Config files_;  // What is in force, without the objects of other sources.
   std::size_t descriptors_;
   std::atomic<std::size_t> admin_connections_ = 0;
   net::Loop control_;

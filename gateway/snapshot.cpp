@@ -37,19 +37,25 @@ BackendState::BackendState(config::Protocol protocol, std::size_t workers)
 
 Snapshot::Snapshot(config::Config config, State& state, const Snapshot* previous, net::Loop& loop)
     : policy{std::move(config)}, identifier{gateway()} {
-  state.buffers.set_limit(gateway().bounds.buffer_bytes);
-  for (const policy::Backend& backend : policy.backends()) {
-    const config::Backend& settings = backend.settings;
+  std::vector<std::pair<std::shared_ptr<BackendState>, upstream::Fleet::Plan>> plans;
+  for (const config::Backend& settings : policy.config().backends) {
     const auto kept = state_for(settings, previous, state.settings.threads);
     try {
-      kept->fleet.configure(settings);
+      plans.emplace_back(kept, kept->fleet.plan(settings, gateway().replicas));
     } catch (const std::runtime_error& error) {
       throw std::runtime_error{"Backend " + settings.name + ": " + error.what()};
     }
+  }
+
+  // Whatever can fail comes before this line.
+  state.buffers.set_limit(gateway().bounds.buffer_bytes);
+  for (const policy::Backend& backend : policy.backends()) {
+    const config::Backend& settings = backend.settings;
+    const auto& kept = plans[backend.index].first;
+    kept->fleet.adopt(std::move(plans[backend.index].second));
     policy::Lanes lanes = kept->gate->with_seating(
         loop, [&](policy::Seating& seating, Instant now, apf::Changes& changes) {
-          return seating.configure(settings, policy::seats_of(settings, gateway().replicas), now,
-                                   changes);
+          return seating.configure(settings, kept->fleet.seats(), now, changes);
         });
     backends.push_back(
         {backend,

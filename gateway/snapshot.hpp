@@ -13,6 +13,7 @@
 #include "gateway/policy/policy.hpp"
 #include "gateway/record/access_log.hpp"
 #include "gateway/record/counters.hpp"
+#include "gateway/sources.hpp"
 #include "gateway/upstream/fleet.hpp"
 
 namespace fairgate::gateway {
@@ -35,6 +36,7 @@ class State {
   void publish(std::shared_ptr<const Snapshot> next);
 
   const Settings settings;
+  Sources sources;
   admission::BufferBudget buffers;
   admission::LongRunningCount long_running = 0;
   std::atomic<std::size_t> connections = 0;
@@ -63,8 +65,8 @@ struct Backend {
 };
 
 struct Snapshot {
-  // Puts the configuration in force in the backends' gates. It blocks on DNS, and `loop` is the
-  // calling thread's. Throws std::runtime_error if a certificate cannot be used.
+  // Puts the configuration in force in the backends' gates. It asks DNS about new names, and `loop`
+  // is the calling thread's. If it throws std::runtime_error, nothing has changed.
   Snapshot(config::Config config, State& state, const Snapshot* previous, net::Loop& loop);
 
   [[nodiscard]] const config::Gateway& gateway() const { return policy.config().gateway; }

@@ -5,14 +5,13 @@
 #include <algorithm>
 
 #include "config/duration.hpp"
+#include "gateway/policy/balance.hpp"
 #include "gateway/policy/errors.hpp"
 
 namespace fairgate::policy {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr std::int32_t unreported_seats = 600;
 
 Refusal crowded_out(Reason reason, std::string_view cause, Duration wait, const Backend& backend,
                     const Call& call) {
@@ -27,11 +26,8 @@ Refusal crowded_out(Reason reason, std::string_view cause, Duration wait, const 
 }  // namespace
 
 std::int32_t seats_of(const config::Backend& backend, std::int32_t replicas) {
-  using Kind = config::Seats::Kind;
-  std::int64_t seats =
-      backend.seats.kind == Kind::automatic ? unreported_seats : backend.seats.count;
-  if (backend.seats.kind == Kind::per_server) seats *= std::max(1L, std::ssize(backend.servers));
-  return static_cast<std::int32_t>(std::clamp<std::int64_t>(seats / replicas, 1, INT32_MAX));
+  ServerLoad healthy;
+  return divide_seats(backend.seats, replicas, std::vector(backend.servers.size(), &healthy));
 }
 
 Seating::Seating(config::Protocol protocol, std::uint64_t seed)

@@ -13,7 +13,7 @@ constexpr std::size_t slice_bytes = std::size_t{256} * 1024;
 
 void Relay::attempt(bool repeat) {
   cancel();
-  lease_.emplace(order_.fleet, order_.pool.loop().now(), repeat);
+  lease_.emplace(order_.fleet, order_.wish, repeat);
   if (!*lease_) return order_.listener.on_reply_fault({Kind::unreachable, "it has no address"});
 
   // When one idle connection turns out to be dead, its neighbours are likely to be too.
@@ -79,7 +79,7 @@ void Relay::on_end(http::HeadPtr trailers) {
 
 void Relay::on_fault(const http::Fault& fault) {
   if (fault.kind == Kind::unreachable) {
-    lease_->report_unreachable(fault.detail, order_.pool.loop().now());
+    lease_->report_failure(policy::Health::unreachable, fault.detail, order_.pool.loop().now());
   }
   if (!answered_ && order_.body.whole && attempts_ < max_attempts) {
     if (fault.kind == Kind::unreachable || fault.kind == Kind::unprocessed) return attempt(false);

@@ -43,6 +43,8 @@ class Relay final : http::Stream::Handler {
     std::optional<Duration> head_timeout;
     std::optional<Duration> body_timeout;  // Between two reads.
     bool repeatable = false;
+    Wish wish;
+    bool from_apiserver = false;  // The reply is an apiserver's, not a pod's that it passes on.
   };
 
   explicit Relay(const Order& order) : order_{order} {}
