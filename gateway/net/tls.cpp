@@ -177,6 +177,9 @@ std::optional<CertifiedName> certified_name(const SSL& session) {
 const char* tls_failure(const SSL& session) {
   const char* reason = take_error();
   const long verdict = SSL_get_verify_result(&session);
+  if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH) {
+    return "its certificate is for another name, which the Backend's tls.serverName can state";
+  }
   return verdict == X509_V_OK ? reason : X509_verify_cert_error_string(verdict);
 }
 
