@@ -92,11 +92,11 @@ def test_connections_past_the_bound_are_turned_away_until_one_closes(serve, upst
     wait_for(is_served, "a place to come free")
 
 
-def test_long_running_requests_have_a_bound_of_their_own(serve, upstream):
+def test_requests_that_take_no_seats_have_a_bound_of_their_own(serve, upstream):
     gateway = serve(
         backend(upstream.url, protocol="kubernetes"), settings(bounds={"longRunning": 2})
     )
-    targets = [PODS + "?watch=1", PODS + "/b/log"]
+    targets = [PODS + "/b/proxy/x", PODS + "/b/log"]
     clients = []
     for target in targets:
         clients.append(gateway.start("GET", target))
@@ -107,6 +107,7 @@ def test_long_running_requests_have_a_bound_of_their_own(serve, upstream):
         assert refused.status == 429
         assert int(refused["Retry-After"]) >= 1
     assert gateway.get(PODS).status == 200
+    assert gateway.get(PODS + "?watch=1").status == 200
 
     clients[0].reset()
     wait_for(lambda: gateway.get(targets[1]).status == 200, "a place to come free")

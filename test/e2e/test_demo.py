@@ -40,8 +40,8 @@ def test_the_printed_lines_show_the_headers_a_refusal_and_fair_queuing(demo):
     assert "x-fairgate-priority-level" in output
     assert "429" in output
     assert '"message"' in output
-    assert any("--parallel" in line for line in lines)
-    metrics = demo.metrics()
-    assert metrics.apf("rejected_requests_total") > 0
-    waits = "request_wait_duration_seconds"
-    assert metrics.apf(f"{waits}_bucket", le="0.05") < metrics.apf(f"{waits}_count")
+    assert "data: [done]" in output
+    assert demo.metrics().apf("rejected_requests_total") == 1
+    finished = re.findall(r"(?m)^(alice|bob).*: +([\d.]+) s$", output)
+    seconds = {caller: float(time) for caller, time in finished}
+    assert seconds["alice"] < seconds["bob"] / 2

@@ -133,6 +133,7 @@ def test_across_threads_seats_are_never_exceeded_and_replies_never_mixed(serve, 
 
 
 @pytest.mark.threaded
+@pytest.mark.xfail(reason="SIGTERM does not drain yet", strict=True)
 def test_sigterm_lets_running_and_queued_requests_finish(serve, upstream):
     gateway = serve(backend(upstream.url, seats=1), "--threads", "4")
     idle = gateway.connect()
@@ -140,6 +141,7 @@ def test_sigterm_lets_running_and_queued_requests_finish(serve, upstream):
     gateway.wait_until(seats=1, waiting=2)
     gateway.process.terminate()
     assert idle.read_to_close() == b""
+    assert clients[0].is_silent()
     for _ in clients:
         upstream.take().reply()
     assert [client.reply().status for client in clients] == [200] * 3

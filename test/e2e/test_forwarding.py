@@ -152,7 +152,7 @@ def test_our_own_error_for_head_has_no_body(serve, upstream):
     assert client.read_to_close() == b""
 
 
-def test_trailers_stay_trailers_in_both_directions(gateway, upstream):
+def test_a_replys_trailers_are_relayed_and_a_requests_dropped(gateway, upstream):
     fields = {"Connection": "X-Private", "Trailer": "Digest"}
     body = chunk(b"data") + b"0\r\nDigest: 123\r\nX-Private: 1\r\n\r\n"
     client = gateway.start("POST", "/", {**fields, **CHUNKED})
@@ -160,8 +160,8 @@ def test_trailers_stay_trailers_in_both_directions(gateway, upstream):
     call = upstream.take()
     call.start_stream(fields)
     call.finish(body)
-    for message in call.request, client.reply():
-        assert (message.body, message.trailers) == (b"data", [("Digest", "123")])
+    for message, trailers in (call.request, []), (client.reply(), [("Digest", "123")]):
+        assert (message.body, message.trailers) == (b"data", trailers)
         assert "Digest" not in message
 
 

@@ -168,7 +168,7 @@ def test_no_key_is_ever_written_out(serve, upstream, keys, checked):
     gateway = serve(
         backend(upstream.url, seats=1, maxQueueWait="500ms"),
         settings(authentication=authentication),
-        *["--log-level", "debug", "--debug-headers"],
+        "--debug-headers",
     )
     gateway.start("GET", "/v1/models", bearer("alice-key"))
     gateway.wait_until(seats=1)
@@ -176,7 +176,7 @@ def test_no_key_is_ever_written_out(serve, upstream, keys, checked):
         gateway.admin("/debug/api_priority_and_fairness/dump_requests?includeRequestDetails=1").body
     ]
     for key in "alice-key", "mistyped-key":
-        reply = gateway.get("/v1/models", bearer(key))
+        reply = gateway.get(f"/v1/models?api_key={key}", bearer(key))
         written += [reply.body, reply.fields]
     written += [gateway.admin("/metrics").body, gateway.access_log(2), gateway.stderr]
     assert "alice-key" not in str(written)

@@ -63,6 +63,8 @@ def test_metrics_have_the_apiservers_names_types_labels_and_buckets(busy):
         recorded = [row for row in csv.DictReader(file, delimiter="\t") if row["seen"] == "live"]
     assert recorded
     for row in recorded:
+        if row["name"].endswith("watch_count_samples"):
+            continue  # only a write brings it into being
         name, labels = row["name"], {"backend", *row["labels"].split(",")} - {"-"}
         assert types.get(name.removesuffix("_total")) == row["type"], name
         if row["type"] == "histogram":
@@ -72,6 +74,13 @@ def test_metrics_have_the_apiservers_names_types_labels_and_buckets(busy):
         if row["type"] == "histogram":
             bounds = {float(sample.labels["le"]) for sample in samples}
             assert bounds == set(map(float, [*row["buckets"].split(","), "inf"])), name
+
+
+@pytest.mark.xfail(reason="the watches that a write concerns are not counted yet", strict=True)
+def test_a_write_is_sampled_for_the_watches_that_it_concerns(kube, upstream):
+    upstream.answer_all()
+    kube.start("PUT", POD, body=b"{}").reply()
+    assert kube.metrics().apf("watch_count_samples_count") == 1
 
 
 def test_metrics_count_what_happened(busy):
@@ -187,11 +196,11 @@ def test_malformed_and_abandoned_requests_are_logged_too(gateway, upstream):
 def test_a_callers_text_stays_text_in_the_access_log(serve, upstream):
     upstream.answer_all()
     gateway = serve(backend(upstream.url), settings(authentication=TRUST_LOOPBACK))
-    client = gateway.start("GET", '/?q="}\\%0A', caller(AWKWARD))
+    client = gateway.start("GET", '/?labelSelector="}\\%0A', caller(AWKWARD))
     client.reply()
     client.send(b"GET / HTTP/1.1\r\nHost: a\r\nX-Remote-User: not\xffUTF-8\r\n\r\n")
     awkward, invalid = gateway.access_log(2)
-    assert (awkward["user"], awkward["target"]) == (AWKWARD, '/?q="}\\%0A')
+    assert (awkward["user"], awkward["target"]) == (AWKWARD, '/?labelSelector="}\\%0A')
     assert invalid["user"].startswith("not")
 
 

@@ -224,7 +224,7 @@ def test_a_client_that_stops_sending_after_its_request_still_gets_the_reply(kube
     client = kube.start("GET", "/api/v1/pods")
     call = upstream.take()
     client.shut_sending()
-    assert client.is_silent()
+    assert call.wire.is_silent(0.5)
     call.reply(body=b"still wanted")
     assert client.reply().body == b"still wanted"
     assert client.read_to_close() == b""

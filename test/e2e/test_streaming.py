@@ -170,15 +170,19 @@ def test_a_client_that_stops_sending_is_dropped(serve, upstream, sent):
     assert client.read_to_close()[:12] in (b"", b"HTTP/1.1 408")
 
 
-def test_a_pause_in_a_reply_is_not_a_stall_or_a_late_head(serve, upstream):
+def test_the_timeout_bounds_a_replys_silences_and_not_its_length(serve, upstream):
     gateway = serve(backend(upstream.url, timeout="1s"), settings(timeouts={"stall": "100ms"}))
     client = gateway.start()
     call = upstream.take()
     call.start_stream()
     head = client.read_head()
-    assert client.is_silent(2.2)
-    call.finish()
-    assert client.read_body(head).body == b""
+    for _ in range(5):
+        assert client.is_silent(0.3)
+        call.send_chunk(b"token")
+        assert client.read_chunked(5) == b"token"
+    assert call.is_hung_up()
+    with pytest.raises(Closed):
+        client.read_body(head)
 
 
 def test_an_answer_that_comes_during_the_upload_is_relayed(serve, upstream):

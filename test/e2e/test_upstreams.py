@@ -128,7 +128,7 @@ def test_any_request_goes_to_another_server_if_one_refuses_connections(serve, up
 
 def test_with_no_server_to_reach_the_answer_is_503(serve, dead_url):
     reply = serve(backend(dead_url)).get()
-    assert reply.refusal == (503, "unavailable")
+    assert reply.refusal == (503, "no-upstream")
 
 
 def test_a_watch_that_cannot_start_gets_429_so_that_the_informer_does_not_list(serve, dead_url):
@@ -141,7 +141,7 @@ def test_a_handshake_that_never_ends_counts_as_a_failed_connection(serve):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         url = f"https://127.0.0.1:{mute.getsockname()[1]}"
         gateway = serve(backend(url), settings(timeouts={"connect": "200ms"}))
-        assert gateway.get().refusal == (503, "unavailable")
+        assert gateway.get().refusal == (503, "no-upstream")
 
 
 @pytest.mark.parametrize("method", ["GET", "HEAD"])
