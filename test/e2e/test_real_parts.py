@@ -117,8 +117,9 @@ def guarded_llama(serve, llama, keys):
 
 @on_llama
 def test_streamed_chats_take_turns_on_one_seat(guarded_llama):
-    for client in [chat(guarded_llama, 50) for _ in range(3)]:
+    for client in [chat(guarded_llama, 50) for _ in range(20)]:
         reply = client.reply()
+        assert reply.status == 200, reply.body
         assert reply["Content-Type"].startswith("text/event-stream")
         *events, last = (
             e.removeprefix("data: ") for e in reply.body.decode().strip().split("\n\n")

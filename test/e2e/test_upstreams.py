@@ -112,6 +112,22 @@ def test_an_idle_connection_that_the_upstream_closed_is_dropped(gateway, upstrea
     assert gateway.start("POST", body=b"once").reply().status == 200
 
 
+def test_after_an_event_stream_a_connection_is_reused_only_if_it_stays_open(serve, upstream):
+    gateway = serve(backend(upstream.url, seats=1))
+    gateway.start()
+    stream = upstream.take()
+    stream.start_stream({"Content-Type": "text/event-stream"})
+    gateway.start("POST", body=b"cannot be sent twice")
+    gateway.wait_until(seats=1, waiting=1)
+    stream.finish()
+    queued = upstream.take()
+    assert queued.wire is not stream.wire  # llama-server would be closing that one
+
+    queued.reply(fields={"Connection": "close"})
+    upstream.handler = lambda call: call.reply(fields={"Connection": "close"})
+    wait_for(lambda: gateway.get() and upstream.calls[-1].wire is stream.wire, "its reuse")
+
+
 def test_an_idle_connection_is_retired(serve, upstream):
     gateway = serve(backend(upstream.url), settings(timeouts={"upstreamIdle": "200ms"}))
     (call,) = fill_pool(gateway, upstream)
