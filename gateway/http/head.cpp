@@ -93,6 +93,26 @@ std::string_view Head::keep(std::string_view text) {
   return {copy, text.copy(copy, text.size())};
 }
 
+Field Head::keep(const Field& field) {
+  return {keep(field.name), keep(field.value), field.id, field.never_indexed};
+}
+
+HeadPtr Head::copy() const {
+  auto made = std::make_unique<Head>();
+  for (const auto text : {&Head::method, &Head::target, &Head::authority, &Head::reason}) {
+    (*made).*text = made->keep(this->*text);
+  }
+  made->status = status;
+  made->version = version;
+  made->content_length = content_length;
+  made->has_body = has_body;
+  made->expects_continue = expects_continue;
+  made->accepts_trailers = accepts_trailers;
+  made->upgrade = upgrade;
+  for (const Field& field : fields) made->fields.push_back(made->keep(field));
+  return made;
+}
+
 Field* Head::find(Name id) {
   const auto found = std::ranges::find(fields, id, &Field::id);
   return found != fields.end() ? &*found : nullptr;

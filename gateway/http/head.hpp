@@ -59,6 +59,7 @@ struct Field {
   std::string_view name;
   std::string_view value;
   Name id = Name::other;
+  bool never_indexed = false;  // Its sender kept it out of HTTP/2's compression, so we must too.
 };
 
 class Head final : public apf::Headers, public net::Recycled<Head> {
@@ -70,12 +71,21 @@ class Head final : public apf::Headers, public net::Recycled<Head> {
   Head();
 
   [[nodiscard]] std::string_view keep(std::string_view text);  // A copy that the head owns.
+  [[nodiscard]] Field keep(const Field& field);
+  [[nodiscard]] std::unique_ptr<Head> copy() const;
   void add(std::string_view name, std::string_view value) { fields.push_back({name, value}); }
   void add_copy(std::string_view name, std::string_view value) { add(name, keep(value)); }
   [[nodiscard]] Field* find(Name id);
   [[nodiscard]] const Field* find(Name id) const { return const_cast<Head*>(this)->find(id); }
   [[nodiscard]] std::optional<std::string_view> find(std::string_view name) const override;
-  [[nodiscard]] bool is_interim() const { return status / 100 == 1; }
+  [[nodiscard]] bool is_interim() const { return status / 100 == 1 && status != 101; }
+  [[nodiscard]] bool may_have_body() const {
+    return status / 100 != 1 && status != 204 && status != 304;
+  }
+  // The Content-Length to send, where the status allows one.
+  [[nodiscard]] std::optional<std::uint64_t> stated_length() const {
+    return may_have_body() || status == 304 ? content_length : std::nullopt;
+  }
 
   std::string_view method;
   std::string_view target;     // Path and query as they arrived, or `*`.
@@ -88,6 +98,9 @@ class Head final : public apf::Headers, public net::Recycled<Head> {
   std::optional<std::uint64_t> content_length;
   bool has_body = false;
   bool expects_continue = false;
+  bool accepts_trailers = false;  // `TE: trailers`, which gRPC servers insist on.
+  // The protocol that a request asks to switch to, or that a 101 switches to. Static text.
+  std::string_view upgrade;
 
   std::pmr::vector<Field> fields{&storage_};
 };

@@ -17,16 +17,32 @@ bool is_event_stream(const Head& reply) {
 
 }  // namespace
 
+std::unique_ptr<net::Transport> connect_to(net::Loop& loop, net::Transport::Handler& handler,
+                                           const net::SocketAddress& server,
+                                           net::TlsSession session) {
+  // A stream's own timeout covers a server that reads slowly: it may be busy, not stalled.
+  constexpr Duration never = 24h * 365;
+  return std::make_unique<net::Transport>(loop, handler, server, std::move(session), never);
+}
+
+Http1Client::Http1Client(net::Loop& loop, std::shared_ptr<IdleConnections> idle,
+                         Duration idle_limit)
+    : Http1Connection{loop, Reads::replies}, idle_{std::move(idle)}, idle_limit_{idle_limit} {}
+
 Http1Client::Http1Client(net::Loop& loop, const net::SocketAddress& server, net::TlsSession session,
                          std::shared_ptr<IdleConnections> idle, const config::Timeouts& timeouts)
-    : Http1Connection{loop, Http1Reader::Reads::replies},
-      idle_{std::move(idle)},
-      idle_limit_{timeouts.upstream_idle} {
-  // The stream's own timeout covers a server that reads slowly: it may be busy, not stalled.
-  constexpr Duration never = 24h * 365;
-  net::Transport::Handler& handler = *this;
-  transport_ = std::make_unique<net::Transport>(loop, handler, server, std::move(session), never);
+    : Http1Client{loop, std::move(idle), timeouts.upstream_idle} {
+  transport_ = connect_to(loop, *this, server, std::move(session));
   timer_.expire_after(timeouts.connect);
+}
+
+Http1Client::Http1Client(net::Loop& loop, std::unique_ptr<net::Transport> transport,
+                         std::shared_ptr<IdleConnections> idle, const config::Timeouts& timeouts)
+    : Http1Client{loop, std::move(idle), timeouts.upstream_idle} {
+  transport_ = std::move(transport);
+  transport_->hand_to(*this);
+  connected_ = true;
+  become_idle();
 }
 
 StreamPtr Http1Client::open(Stream::Handler& handler) {
@@ -39,6 +55,7 @@ StreamPtr Http1Client::open(Stream::Handler& handler) {
 }
 
 void Http1Client::send_head(const Head& request) {
+  upgrade_ = request.upgrade;
   reader_.expect_no_body(request.method == "HEAD");
   const Framing framing = request.content_length ? Framing::length : Framing::chunked;
   write_head(
@@ -71,7 +88,12 @@ bool Http1Client::wants_input() const {
 
 void Http1Client::received_head(HeadPtr reply) {
   if (reply->status == 101) {
-    return received_fault({Fault::Kind::malformed, "it switched protocols unasked"});
+    if (upgrade_.empty() || reply->upgrade != upgrade_) {
+      return received_fault(malformed("it switched protocols unasked"));
+    }
+    switch_protocols();
+  } else if (!upgrade_.empty() && reply->status >= 200 && reply->status < 400) {
+    return received_fault(malformed("it neither switched protocols nor refused to"));
   }
   if (!reply->is_interim()) received_ = Progress::body;
   needs_rest_ = is_event_stream(*reply);
@@ -79,7 +101,7 @@ void Http1Client::received_head(HeadPtr reply) {
 }
 
 void Http1Client::received_end(HeadPtr trailers, bool more_follows) {
-  reusable_ = reader_.hop().keep_alive && !more_follows;
+  reusable_ = reader_.hop().keep_alive && !more_follows && upgrade_.empty();
   timer_.cancel();
   handler_->on_end(std::move(trailers));
 }

@@ -29,17 +29,22 @@ void append_fields(Text& out, const Head* head) {
 
 }  // namespace
 
-Http1Connection::Http1Connection(net::Loop& loop, Http1Reader::Reads reads)
+Http1Connection::Http1Connection(net::Loop& loop, Reads reads)
     : Resident{loop, Role::connection}, reader_{reads}, timer_{loop, [this] { on_timer(); }} {}
 
 void Http1Connection::write_head(std::initializer_list<std::string_view> start, const Head& head,
                                  Framing framing) {
   Text text;
   for (const std::string_view piece : start) append(text, piece);
+  if (!head.upgrade.empty()) {
+    append(text, "Connection: Upgrade\r\nUpgrade: ");
+    append(text, head.upgrade);
+    append(text, "\r\n");
+  }
   if (framing == Framing::chunked) {
     append(text, "Transfer-Encoding: chunked\r\n");
-  } else if (head.content_length && !head.is_interim() && head.status != 204) {
-    const fmt::format_int length{*head.content_length};
+  } else if (const auto stated = head.stated_length()) {
+    const fmt::format_int length{*stated};
     append(text, "Content-Length: ");
     append(text, {length.data(), length.size()});
     append(text, "\r\n");
@@ -48,6 +53,12 @@ void Http1Connection::write_head(std::initializer_list<std::string_view> start, 
   transport_->send({text.data(), text.size()});
   framing_ = framing;
   if (!head.is_interim()) sent_ = Progress::body;
+}
+
+void Http1Connection::switch_protocols() {
+  reader_.switch_protocols();
+  framing_ = Framing::until_close;
+  sent_ = received_ = Progress::body;
 }
 
 void Http1Connection::send_data(std::string_view data) {
@@ -64,6 +75,7 @@ void Http1Connection::send_data(std::string_view data) {
 
 void Http1Connection::send_end(const Head* trailers) {
   sent_ = Progress::ended;
+  if (reader_.has_switched()) transport_->finish_sending();
   if (framing_ != Framing::chunked) return;
   Text text;
   append(text, "0\r\n");

@@ -20,16 +20,20 @@ class Http1Connection : public net::Resident, public Stream, protected net::Tran
   void pause(bool paused) final;
   void set_timeout(std::optional<Duration> silence) final;
   void abort() final { transport_->abort(); }
+  void hand_to(Stream::Handler& handler) final { handler_ = &handler; }
 
  protected:
   enum class Framing : std::uint8_t { none, length, chunked, until_close };
   // How far one direction of the current stream has come.
   enum class Progress : std::uint8_t { head, body, ended };
 
-  Http1Connection(net::Loop& loop, Http1Reader::Reads reads);
+  Http1Connection(net::Loop& loop, Reads reads);
 
   // `start` is the first line, and any fields of the connection's own, each with its CRLF.
   void write_head(std::initializer_list<std::string_view> start, const Head& head, Framing framing);
+
+  // Begins both directions again, with no framing.
+  void switch_protocols();
 
   // Gives `bytes`, after what was left over, to the hooks below for as long as `wants_input`.
   void consume(std::string_view bytes);

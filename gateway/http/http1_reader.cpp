@@ -19,8 +19,8 @@ using Kind = Fault::Kind;
 constexpr std::size_t max_chunk_line_bytes = 4096;
 constexpr std::size_t max_connection_options = 64;
 
-constexpr Fault malformed(std::string_view detail) { return {Kind::malformed, detail}; }
-constexpr Fault too_large{Kind::head_too_large, "too many header fields, or too long ones"};
+// No other upgrade is passed on: through h2c, requests would reach the server unseen.
+constexpr std::array<std::string_view, 2> tunnelled_protocols{"websocket", "SPDY/3.1"};
 
 std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
 
@@ -45,11 +45,11 @@ std::string_view describe(const beast::error_code& code) {
   }
 }
 
-// Splits `http://authority/path?query`, whose authority overrides Host.
+// Splits `http://authority/path?query`, whose authority overrides Host. False if that is not valid.
 bool take_absolute_form(Head& head) {
   std::string_view rest = head.target;
   if (!starts_ignoring_case(rest, "http://") && !starts_ignoring_case(rest, "https://"))
-    return false;
+    return true;
   rest.remove_prefix(rest.find("//") + 2);
   head.authority = rest.substr(0, rest.find_first_of("/?"));
   rest.remove_prefix(head.authority.size());
@@ -95,12 +95,7 @@ class Http1Reader::Message {
     switch (id) {
       case Name::connection:
         return take_connection_options(value);
-      case Name::expect:
-        if (!same_ignoring_case(value, "100-continue")) break;
-        head().expects_continue = head().version > 10;
-        return;
       case Name::host:
-        if (reader_.reads_ == Reads::replies) break;
         head().authority = value;
         ++hosts_;
         return;
@@ -109,15 +104,11 @@ class Http1Reader::Message {
         return;
       case Name::transfer_encoding:
         return take_codings(value);
-      case Name::content_length:
-      case Name::proxy_connection:
-      case Name::te:
       case Name::upgrade:
-        return;
+        return take_upgrade(value);
       default:
-        break;
+        add_field(head(), {name, value, id});
     }
-    head().fields.push_back({name, value, id});
   }
 
   void finish_head(bool keep_alive, bool has_body) {
@@ -128,8 +119,9 @@ class Http1Reader::Message {
     if (!options_.empty()) {
       std::erase_if(head().fields, [this](const Field& field) { return is_option(field.name); });
     }
+    if (!head().upgrade.empty() && !may_upgrade()) head().upgrade = {};
     check_framing();
-    if (reader_.reads_ == Reads::requests) check_target();
+    if (reader_.reads_ == Reads::requests) check_host();
   }
 
   void take_chunk_line(std::string_view extensions) {
@@ -182,9 +174,19 @@ class Http1Reader::Message {
   void take_trailer(const Field& field) {
     trailer_bytes_ += field.name.size() + field.value.size();
     if (trailer_bytes_ > reader_.head_limit()) return refuse(too_large);
-    if (field.id != Name::other || is_option(field.name)) return;
-    if (!reader_.head_) reader_.head_ = std::make_unique<Head>();
-    head().add_copy(head().keep(field.name), field.value);
+    if (!is_option(field.name)) add_trailer(reader_.head_, field);
+  }
+
+  void take_upgrade(std::string_view list) {
+    for (const std::string_view protocol : tunnelled_protocols) {
+      if (head().upgrade.empty() && list_has(list, protocol)) head().upgrade = protocol;
+    }
+  }
+
+  [[nodiscard]] bool may_upgrade() const {
+    if (reader_.reads_ == Reads::replies) return head().status == 101;
+    return is_option("upgrade") && head().version > 10 && !head().has_body &&
+           (head().method == "GET" || head().method == "POST");
   }
 
   void check_framing() {
@@ -195,17 +197,13 @@ class Http1Reader::Message {
     if (has_other_coding_) refuse({Kind::unsupported, "a transfer coding other than chunked"});
   }
 
-  void check_target() {
+  void check_host() {
     Head& request = head();
     if (hosts_ > 1 ||
         (hosts_ == 1 ? !is_valid_authority(request.authority) : request.version > 10)) {
       refuse(malformed("there must be exactly one valid Host field"));
-    } else if (request.method == "CONNECT") {
-      refuse({Kind::unsupported, "CONNECT"});
-    } else if (request.target == "*"
-                   ? request.method != "OPTIONS"
-                   : !request.target.starts_with('/') && !take_absolute_form(request)) {
-      refuse(malformed("the target is neither a path nor an http URL"));
+    } else if (!request.target.starts_with('/') && !take_absolute_form(request)) {
+      refuse(malformed("the target's host is not valid"));
     }
   }
 
@@ -272,14 +270,12 @@ class Http1Reader::Tokeniser final : public Message,
 Http1Reader::Http1Reader(Reads reads) : reads_{reads} {}
 Http1Reader::~Http1Reader() = default;
 
-bool Http1Reader::ends_at_eof() const { return message_ && message_->ends_at_eof; }
-
-std::size_t Http1Reader::head_limit() const {
-  return reads_ == Reads::requests ? max_request_head_bytes : max_reply_head_bytes;
-}
+bool Http1Reader::ends_at_eof() const { return switched_ || (message_ && message_->ends_at_eof); }
 
 Http1Reader::Found Http1Reader::read(std::string_view& input) {
-  return message_ ? read_body(input) : read_head(input);
+  if (!switched_) return message_ ? read_body(input) : read_head(input);
+  data_ = std::exchange(input, {});
+  return data_.empty() ? Found::nothing : Found::data;
 }
 
 // Waits for the whole head and copies it once, so that every view points into the Head.
@@ -305,10 +301,8 @@ Http1Reader::Found Http1Reader::read_head(std::string_view& input) {
   message_->put(text, error);
   if (message_->fault) return fail(message_->fault->kind, message_->fault->detail);
   if (error) return fail(Kind::malformed, describe(error));
-  if (reads_ == Reads::replies && (head_->status < 100 || head_->status > 599)) {
-    return fail(Kind::malformed, "the status is not from 100 to 599");
-  }
-  if (head_->is_interim()) message_.reset();
+  if (const auto fault = check_first_line(*head_, reads_)) return fail(fault->kind, fault->detail);
+  if (head_->status / 100 == 1) message_.reset();
   return Found::head;
 }
 

@@ -8,13 +8,12 @@
 #include <optional>
 #include <string_view>
 
-#include "gateway/http/stream.hpp"
+#include "gateway/http/message.hpp"
 
 namespace fairgate::http {
 
 class Http1Reader {
  public:
-  enum class Reads { requests, replies };
   enum class Found { nothing, head, data, end, fault };
 
   // What a head says of its own connection.
@@ -32,6 +31,9 @@ class Http1Reader {
 
   // The next final reply answers a HEAD request.
   void expect_no_body(bool none) { no_body_ = none; }
+  // All that follows is the data of one endless body.
+  void switch_protocols() { switched_ = true; }
+  [[nodiscard]] bool has_switched() const { return switched_; }
   // Whether the message under way is one that the connection's end completes.
   [[nodiscard]] bool ends_at_eof() const;
   [[nodiscard]] bool in_body() const { return message_ != nullptr; }
@@ -50,10 +52,11 @@ class Http1Reader {
   Found read_body(std::string_view& input);
   Found await_more(std::string_view unfinished);
   Found fail(Fault::Kind kind, std::string_view detail);
-  [[nodiscard]] std::size_t head_limit() const;
+  [[nodiscard]] std::size_t head_limit() const { return max_head_bytes(reads_); }
 
   Reads reads_;
   bool no_body_ = false;
+  bool switched_ = false;
   std::size_t scanned_ = 0;  // How much of the unfinished input was looked at before.
   std::unique_ptr<Message> message_;
   HeadPtr head_;

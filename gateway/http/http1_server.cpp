@@ -2,12 +2,15 @@
 
 #include <boost/beast/http/status.hpp>
 
+#include "gateway/http/http2_server.hpp"
+
 namespace fairgate::http {
 namespace {
 
 using namespace std::chrono_literals;
 
 constexpr std::string_view status_line_start = "HTTP/1.1 ";
+constexpr std::string_view http2_preface = "PRI * HTTP/2.0";
 
 // Past this much unread input or unsent output, pipelined requests wait in the kernel.
 constexpr std::size_t pipeline_bytes = std::size_t{64} * 1024;
@@ -35,7 +38,7 @@ std::string_view reason_of(const Head& reply) {
 
 Http1Server::Http1Server(net::Loop& loop, Service& service, Accepted accepted,
                          const config::Timeouts& timeouts)
-    : Http1Connection{loop, Http1Reader::Reads::requests},
+    : Http1Connection{loop, Reads::requests},
       service_{service},
       slot_{std::move(accepted.slot)},
       timeouts_{timeouts},
@@ -49,13 +52,33 @@ Http1Server::Http1Server(net::Loop& loop, Service& service, Accepted accepted,
 }
 
 void Http1Server::on_open() {
-  if (transport_->tls() != nullptr) peer_.certificate = net::certified_name(*transport_->tls());
+  if (const SSL* tls = transport_->tls()) {
+    peer_.certificate = net::certified_name(*tls);
+    if (net::agreed_on_http2(*tls)) return pass_to_http2({});
+  }
   head_begun_ = true;
   timer_.expire_after(timeouts_.head);
 }
 
+bool Http1Server::opens_with_preface(std::string_view bytes) const {
+  return !used_ && unread_.size() < http2_preface.size() &&
+         std::string{unread_}
+             .append(bytes.substr(0, http2_preface.size()))
+             .starts_with(http2_preface);
+}
+
+void Http1Server::pass_to_http2(std::string_view bytes) {
+  timer_.cancel();
+  lingering_ = true;  // So that nothing more is tried before it is deleted.
+  dispose();
+  auto* next = new Http2Server{loop(),           std::move(transport_), service_,
+                               std::move(peer_), std::move(slot_),      timeouts_};
+  if (!bytes.empty()) next->on_bytes(unread_.append(bytes));
+}
+
 void Http1Server::on_bytes(std::string_view bytes) {
   if (lingering_) return linger();
+  if (opens_with_preface(bytes)) return pass_to_http2(bytes);
   consume(bytes);
   if (streaming_) {
     restart_timeout();
@@ -71,7 +94,7 @@ bool Http1Server::wants_input() const {
 }
 
 void Http1Server::open_stream() {
-  streaming_ = true;
+  streaming_ = used_ = true;
   head_begun_ = false;
   timeout_ = timeouts_.stall;
   handler_ = &service_.serve(StreamPtr{this}, peer_);
@@ -79,7 +102,7 @@ void Http1Server::open_stream() {
 
 void Http1Server::received_head(HeadPtr request) {
   received_ = Progress::body;
-  keep_alive_ = reader_.hop().keep_alive;
+  keep_alive_ = reader_.hop().keep_alive && request->upgrade.empty();
   old_client_ = request->version == 10;
   head_request_ = request->method == "HEAD";
   awaits_continue_ = request->expects_continue && request->has_body;
@@ -91,7 +114,7 @@ void Http1Server::received_head(HeadPtr request) {
 void Http1Server::received_end(HeadPtr trailers, bool /*more_follows*/) {
   if (handler_ == nullptr) return advancer_.this_turn();
   handler_->on_end(std::move(trailers));
-  if (at_eof_) on_hangup();
+  if (at_eof_ && !reader_.has_switched()) on_hangup();
 }
 
 void Http1Server::received_fault(const Fault& fault) {
@@ -119,10 +142,27 @@ void Http1Server::send_head(const Head& reply) {
     }
   }
   const std::string status = std::to_string(reply.status);
+  // HTTP/2 can end a reply with its head and name no length.
+  const bool empty =
+      reply.may_have_body() && !reply.has_body && !reply.content_length && !head_request_;
   write_head(
       {status_line_start.substr(std::exchange(early_bytes_, 0)), status, " ", reason_of(reply),
-       keep_alive_ || reply.is_interim() ? "\r\n" : "\r\nConnection: close\r\n"},
+       keep_alive_ || reply.status < 200 ? "\r\n" : "\r\nConnection: close\r\n",
+       empty ? "Content-Length: 0\r\n" : ""},
       reply, framing);
+  if (reply.status == 101) {
+    switch_protocols();
+    advancer_.this_turn();
+  }
+}
+
+// Delivers what was held back until the 101, and the end if that has come.
+void Http1Server::read_tunnel() {
+  transport_->pause(paused_);
+  consume({});
+  if (!at_eof_ || received_ == Progress::ended) return;
+  received_ = Progress::ended;
+  received_end(nullptr, false);
 }
 
 bool Http1Server::can_skip_request_body() const {
@@ -148,6 +188,7 @@ void Http1Server::release() {
 
 // With no handler on the connection: goes on to the next request, or towards the end.
 void Http1Server::advance() {
+  if (handler_ != nullptr && reader_.has_switched()) return read_tunnel();
   if (handler_ != nullptr || lingering_) return;
   if (!transport_->is_open()) return close();
   paused_ = false;
@@ -191,6 +232,8 @@ void Http1Server::on_eof() {
     if (unsent() == 0) close();
   } else if (handler_ == nullptr) {
     advancer_.this_turn();
+  } else if (reader_.has_switched()) {
+    read_tunnel();
   } else if (received_ != Progress::ended) {
     on_broken("the client left during its request");
   } else {
@@ -202,7 +245,7 @@ void Http1Server::on_hangup() {
   if (handler_ == nullptr) return;
   if (!transport_->can_send()) return on_broken("the client left");
   handler_->on_hangup();
-  if (handler_ != nullptr) probe_client();
+  if (handler_ != nullptr && !reader_.has_switched()) probe_client();
 }
 
 // A client that closed and one that only shut its sending side look alike until something is sent:

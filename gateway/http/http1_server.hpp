@@ -1,4 +1,5 @@
 // A client's HTTP/1.x connection. It serves pipelined requests one at a time, and owns itself.
+// Every connection begins as one, and is passed on if its client turns out to speak HTTP/2.
 #pragma once
 
 #include <memory>
@@ -40,6 +41,9 @@ class Http1Server final : public Http1Connection {
   void received_fault(const Fault& fault) override;
   void restart_timeout() override;
 
+  [[nodiscard]] bool opens_with_preface(std::string_view bytes) const;
+  void pass_to_http2(std::string_view bytes);
+  void read_tunnel();
   void open_stream();
   [[nodiscard]] bool can_skip_request_body() const;
   void advance();
@@ -55,6 +59,7 @@ class Http1Server final : public Http1Connection {
   std::optional<std::uint64_t> request_length_;
   std::uint8_t early_bytes_ = 0;  // Of the next status line, sent to probe the client.
   bool streaming_ = false;        // From a request's head until both directions are over.
+  bool used_ = false;
   bool head_begun_ = false;
   bool old_client_ = false;  // HTTP/1.0.
   bool head_request_ = false;

@@ -4,6 +4,8 @@
 // No call on a Stream calls its handler back. Sending never blocks and never fails: the sender
 // watches `unsent` and pauses its own source. Letting go of the StreamPtr is the one way out. If
 // both directions had ended, the connection goes on; otherwise the peer sees a failure.
+//
+// After a 101 reply both directions begin again, as bare data and an end each.
 #pragma once
 
 #include <cstddef>
@@ -56,12 +58,13 @@ class Stream {
   virtual void send_end(const Head* trailers) = 0;
   [[nodiscard]] virtual std::size_t unsent() const = 0;
 
-  // Stops or resumes reading. What was read already, at most 128 KiB, is still delivered.
+  // Stops or resumes reading. What is on its way, at most 256 KiB, is still delivered.
   virtual void pause(bool paused) = 0;
   // How long the peer may be silent while its message is unfinished and we read. None: for ever.
   virtual void set_timeout(std::optional<Duration> silence) = 0;
   // Drops what is unsent, which letting go would still deliver.
   virtual void abort() = 0;
+  virtual void hand_to(Handler& handler) = 0;
 
   struct Release {
     void operator()(Stream* stream) const { stream->release(); }

@@ -7,6 +7,8 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include <array>
+#include <span>
 #include <stdexcept>
 
 namespace fairgate::net {
@@ -19,6 +21,19 @@ struct Freer {
 using Bio = std::unique_ptr<BIO, Freer<BIO_free>>;
 using Certificate = std::unique_ptr<X509, Freer<X509_free>>;
 using Key = std::unique_ptr<EVP_PKEY, Freer<EVP_PKEY_free>>;
+
+// ALPN's list of protocols, the preferred one first.
+constexpr std::array<unsigned char, 12> http_versions{2,   'h', '2', 8,   'h', 't',
+                                                      't', 'p', '/', '1', '.', '1'};
+constexpr std::size_t http2_entry_bytes = 3;
+
+int choose_version(SSL* /*session*/, const unsigned char** chosen, unsigned char* size,
+                   const unsigned char* offered, unsigned offered_size, void* /*argument*/) {
+  const int outcome =
+      SSL_select_next_proto(const_cast<unsigned char**>(chosen), size, http_versions.data(),
+                            http_versions.size(), offered, offered_size);
+  return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
 
 const char* take_error() {
   const char* reason = ERR_reason_error_string(ERR_peek_last_error());
@@ -120,6 +135,7 @@ TlsContext TlsContext::server(const KeyPair& identity, const std::string& client
   TlsContext made{SSL_CTX_new(TLS_server_method())};
   made.present(identity);
   SSL_CTX_set_num_tickets(made.context_.get(), 1);
+  SSL_CTX_set_alpn_select_cb(made.context_.get(), choose_version, nullptr);
   if (!client_ca.empty()) {
     made.trust(client_ca);
     SSL_CTX_set_verify(made.context_.get(), SSL_VERIFY_PEER,
@@ -151,10 +167,15 @@ TlsSession TlsContext::accept() const {
   return session;
 }
 
-TlsSession TlsContext::connect(const std::string& name) const {
+TlsSession TlsContext::connect(const std::string& name, Offer offer) const {
   TlsSession session{SSL_new(context_.get())};
   if (!session) throw std::bad_alloc{};
   SSL_set_connect_state(session.get());
+  if (offer != Offer::nothing) {
+    const auto list =
+        std::span{http_versions}.subspan(offer == Offer::http1 ? http2_entry_bytes : 0);
+    SSL_set_alpn_protos(session.get(), list.data(), static_cast<unsigned>(list.size()));
+  }
   if (is_ip_address(name)) {
     X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session.get()), name.c_str());
   } else {
@@ -172,6 +193,13 @@ std::optional<CertifiedName> certified_name(const SSL& session) {
   if (common_names.empty()) return std::nullopt;
   return CertifiedName{std::move(common_names.back()),
                        subject_entries(subject, NID_organizationName)};
+}
+
+bool agreed_on_http2(const SSL& session) {
+  const unsigned char* protocol = nullptr;
+  unsigned size = 0;
+  SSL_get0_alpn_selected(&session, &protocol, &size);
+  return std::string_view{reinterpret_cast<const char*>(protocol), size} == "h2";
 }
 
 const char* tls_failure(const SSL& session) {

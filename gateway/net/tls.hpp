@@ -35,8 +35,9 @@ class TlsContext {
   static TlsContext client(const Client& settings);
 
   [[nodiscard]] TlsSession accept() const;
+  enum class Offer { nothing, http1, both_versions };  // By ALPN.
   // The server must prove `name`, a DNS name or an IP address.
-  [[nodiscard]] TlsSession connect(const std::string& name) const;
+  [[nodiscard]] TlsSession connect(const std::string& name, Offer offer = Offer::nothing) const;
 
  private:
   explicit TlsContext(SSL_CTX* made);
@@ -52,6 +53,8 @@ struct CertifiedName {
   std::vector<std::string> organizations;
 };
 [[nodiscard]] std::optional<CertifiedName> certified_name(const SSL& session);
+
+[[nodiscard]] bool agreed_on_http2(const SSL& session);
 
 // Why the last operation on the session failed. Clears the thread's error queue.
 [[nodiscard]] const char* tls_failure(const SSL& session);

@@ -167,12 +167,16 @@ std::ptrdiff_t Transport::read_session(std::span<char> into) {
   return outcome == SSL_ERROR_ZERO_RETURN ? at_eof : failed;
 }
 
-void Transport::send(std::string_view bytes) {
+void Transport::queue(std::string_view bytes) {
   if (!can_send()) return;
   flusher_.this_turn();
-  if (bytes.size() < ByteQueue::block_bytes || !is_open()) {
-    (session_ ? unsealed_ : wire_).append(bytes);
-  } else if (session_) {
+  (session_ ? unsealed_ : wire_).append(bytes);
+}
+
+void Transport::send(std::string_view bytes) {
+  if (bytes.size() < ByteQueue::block_bytes || !is_open() || !can_send()) return queue(bytes);
+  flusher_.this_turn();
+  if (session_) {
     seal_queued();
     seal(bytes);
     write_socket();

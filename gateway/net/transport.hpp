@@ -41,11 +41,12 @@ class Transport final : Loop::Watcher {
 
   void hand_to(Handler& handler) { handler_ = &handler; }
 
-  void send(std::string_view bytes);  // May come before on_open.
-  void pause(bool paused);            // Stops or resumes on_bytes.
-  void finish_sending();              // Shuts the sending side once all has been sent.
-  void close();                       // At once. The handler hears nothing more.
-  void abort();                       // Likewise, with a reset that the peer cannot mistake.
+  void send(std::string_view bytes);   // May come before on_open.
+  void queue(std::string_view bytes);  // Likewise, for a piece of something larger.
+  void pause(bool paused);             // Stops or resumes on_bytes.
+  void finish_sending();               // Shuts the sending side once all has been sent.
+  void close();                        // At once. The handler hears nothing more.
+  void abort();                        // Likewise, with a reset that the peer cannot mistake.
 
   [[nodiscard]] std::size_t unsent() const { return wire_.size() + unsealed_.size(); }
   [[nodiscard]] bool is_open() const { return state_ == State::open; }

@@ -9,7 +9,9 @@
 #include <string>
 
 #include "config/config.hpp"
-#include "gateway/http/http1_client.hpp"
+#include "gateway/http/stream.hpp"
+#include "gateway/net/loop.hpp"
+#include "gateway/net/socket.hpp"
 
 namespace fairgate::upstream {
 
@@ -20,6 +22,7 @@ struct Endpoint {
   std::string authority;
   std::optional<net::TlsContext> tls;
   std::string tls_name;
+  bool h2c = false;  // It speaks HTTP/2 without TLS, by prior knowledge.
   std::uint64_t id = next_id();
 
   static std::uint64_t next_id();
@@ -27,21 +30,32 @@ struct Endpoint {
 
 class Pool {
  public:
-  enum class Reuse { allowed, never };
+  enum class Reuse { allowed, never };  // Of an HTTP/1.1 connection that has been idle.
+  enum class Sharing {
+    multiplexed,  // Beside other streams on HTTP/2, if the server speaks it.
+    // On HTTP/1.1, unless the server is h2c. An apiserver ends an HTTP/2 connection on which it
+    // sees an anonymous request or a bad credential.
+    in_turn,
+    none,  // On a new HTTP/1.1 connection, as an upgrade needs.
+  };
 
   explicit Pool(net::Loop& loop) : loop_{loop} {}
 
-  // A failure to connect comes later, as a fault of the stream.
+  // A failure to connect comes later, as a fault of the stream. Send the head at once.
   [[nodiscard]] http::StreamPtr open(const Endpoint& endpoint, http::Stream::Handler& handler,
-                                     const config::Timeouts& timeouts, Reuse reuse);
+                                     const config::Timeouts& timeouts, Reuse reuse,
+                                     Sharing sharing = Sharing::in_turn);
   [[nodiscard]] net::Loop& loop() const { return loop_; }
 
  private:
-  std::shared_ptr<http::IdleConnections> idle_list(const Endpoint& endpoint);
+  class Route;
+  class Dialer;
+
+  std::shared_ptr<Route> route_to(const Endpoint& endpoint);
 
   net::Loop& loop_;
-  // Each list belongs to its connections, and goes with the last of them.
-  boost::unordered_flat_map<std::uint64_t, std::weak_ptr<http::IdleConnections>> idle_;
+  // Each route belongs to its connections, and goes with the last of them.
+  boost::unordered_flat_map<std::uint64_t, std::weak_ptr<Route>> routes_;
 };
 
 }  // namespace fairgate::upstream

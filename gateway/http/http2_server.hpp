@@ -1,0 +1,43 @@
+// A client's HTTP/2 connection.
+#pragma once
+
+#include "config/config.hpp"
+#include "gateway/http/http2_connection.hpp"
+
+namespace fairgate::http {
+
+class Http2Server final : public Http2Connection {
+ public:
+  // `transport` is open. `slot` is held for as long as the connection.
+  Http2Server(net::Loop& loop, std::unique_ptr<net::Transport> transport, Service& service,
+              Peer peer, std::shared_ptr<void> slot, const config::Timeouts& timeouts);
+
+  void drain(Instant /*by*/) override { begin_leaving(); }
+
+ private:
+  class Request;
+  // A first GOAWAY only warns, since requests may be on their way. Once a PING has shown that the
+  // client has it, a second one names the last stream (RFC 9113, section 6.8).
+  enum class Leaving : std::uint8_t { no, announced, final };
+
+  [[nodiscard]] bool tolerates(const nghttp2_frame_hd& arriving) override;
+  void received_new_stream(std::int32_t id) override;
+  void received(const nghttp2_frame& frame) override;
+  void wrote(const nghttp2_frame& frame) override;
+  void on_idle() override;
+  void on_timer() override;
+  void on_over(std::string_view /*cause*/) override { leaving_ = Leaving::final; }
+
+  void count_waste();
+  void begin_leaving();
+  void finish_leaving();
+
+  Service& service_;
+  Peer peer_;
+  std::shared_ptr<void> slot_;
+  config::Timeouts timeouts_;
+  Instant waste_forgiven_;  // When the frames that served no request will all be forgotten.
+  Leaving leaving_ = Leaving::no;
+};
+
+}  // namespace fairgate::http
