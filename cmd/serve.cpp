@@ -1,23 +1,14 @@
 #include "cmd/serve.hpp"
 
-#include <openssl/evp.h>
-
 #include <fstream>
 #include <system_error>
 
+#include "config/pem.hpp"
 #include "gateway/process.hpp"
 #include "gateway/server.hpp"
 
 namespace fairgate::cmd {
 namespace {
-
-std::string base64(const std::string& bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                  reinterpret_cast<const unsigned char*>(bytes.data()),
-                  static_cast<int>(bytes.size()));
-  return text;
-}
 
 // Its user has no credentials: each caller adds their own.
 void write_kubeconfig(const std::string& path, const gateway::Listener& listener) {
@@ -37,7 +28,7 @@ contexts:
   context: {{cluster: fairgate, user: fairgate}}
 current-context: fairgate
 )",
-                      listener.local_url(), base64(listener.certificate_pem()));
+                      listener.local_url(), config::base64(listener.certificate_pem()));
   file.close();
   if (!file) throw std::system_error{errno, std::generic_category(), "cannot write " + path};
 }

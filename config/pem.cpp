@@ -54,19 +54,32 @@ Key parse_key(const Pem& pem) {
 
 }  // namespace
 
-Pem pem_data(const Field& field) {
-  std::string encoded = field.text();
-  std::erase_if(encoded, [](char c) { return c == '\n' || c == ' '; });
+std::string base64(std::string_view bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4, '\0');
+  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                  reinterpret_cast<const unsigned char*>(bytes.data()),
+                  static_cast<int>(bytes.size()));
+  return text;
+}
+
+std::optional<std::string> text_of_base64(std::string_view encoded) {
   std::string text(encoded.size(), '\0');
   const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(text.data()),
                                    reinterpret_cast<const unsigned char*>(encoded.data()),
                                    static_cast<int>(encoded.size()));
-  if (size < 0) {
-    field.error("is not base64", "copy it again; kubectl config view needs --raw to print it");
-    return {field, std::nullopt};
-  }
+  if (size < 0) return std::nullopt;
   // Padding decodes to zero bytes.
-  std::erase(text, '\0');
+  text.erase(text.find_last_not_of('\0') + 1);
+  return text;
+}
+
+Pem pem_data(const Field& field) {
+  std::string encoded = field.text();
+  std::erase_if(encoded, [](char c) { return c == '\n' || c == ' '; });
+  auto text = text_of_base64(encoded);
+  if (!text) {
+    field.error("is not base64", "copy it again; kubectl config view needs --raw to print it");
+  }
   return {field, std::move(text)};
 }
 

@@ -20,6 +20,10 @@ struct Pem {
   return {field, files.read(field)};
 }
 
+[[nodiscard]] std::string base64(std::string_view bytes);
+// Of text, which has no zero bytes. Absent if it is not padded base64.
+[[nodiscard]] std::optional<std::string> text_of_base64(std::string_view encoded);
+
 // Text in base64, as in a kubeconfig.
 [[nodiscard]] Pem pem_data(const Field& field);
 

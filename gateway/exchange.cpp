@@ -35,14 +35,7 @@ void Exchange::on_head(http::HeadPtr head) {
   request_ = std::move(head);
   call_.request.headers = request_.get();
   if (const Verdict refusal = route()) return on_refused(*refusal);
-  if (const Verdict refusal = identify()) return on_refused(*refusal);
-  backend_->policy.classify(call_);
-  if (!pass_hop(*request_)) {
-    http::Head reply;
-    reply.status = 200;
-    return answer(reply, "");
-  }
-  read_body();
+  identify();
 }
 
 Verdict Exchange::route() {
@@ -53,11 +46,43 @@ Verdict Exchange::route() {
   return std::move(refusal);
 }
 
-Verdict Exchange::identify() {
+void Exchange::identify() {
   caller_ = snapshot_->identifier.identify(peer_, *request_);
+  identity::Finding finding;
+  if (const auto& reviewer = backend_->state->reviewer) {
+    finding = reviewer->confirm(
+        {worker_.index, worker_.pool, snapshot_->gateway().timeouts, identity_wait_.get()},
+        *request_, caller_);
+  }
   caller_.describe(call_);
+  if (finding.refusal) return on_refused(*finding.refusal);
+  if (!finding.pending) return classify();
+  if (identity_wait_) return;
+  identity_wait_ = std::make_unique<identity::Wait>(loop(), [this] { identify_again(); });
+  identify();
+}
+
+// The body may have come meanwhile.
+void Exchange::identify_again() {
+  client_->pause(false);
+  identify();
+  if (phase_ == Phase::reading && body_.complete) queue();
+}
+
+void Exchange::classify() {
+  phase_ = Phase::reading;
+  if (identity_wait_) identity_wait_->stop();
   if (!backend_->policy.is_kubernetes()) call_.request.key_bucket = caller_.key_bucket;
-  return backend_->policy.protocol->authorize(call_);
+  if (const Verdict refusal = backend_->policy.protocol->authorize(call_)) {
+    return on_refused(*refusal);
+  }
+  backend_->policy.classify(call_);
+  if (!pass_hop(*request_)) {
+    http::Head reply;
+    reply.status = 200;
+    return answer(reply, "");
+  }
+  read_body();
 }
 
 // A request is queued only once its body is here, so that a slow sender holds no seat.
@@ -108,12 +133,16 @@ void Exchange::on_end(http::HeadPtr /*trailers*/) {
 
 void Exchange::queue() {
   phase_ = Phase::queued;
+  backend_->state->ledger.price(call_, loop().now());
   ticket_.request(backend_->entrance, call_);
 }
 
 void Exchange::on_admitted() {
   phase_ = Phase::forwarded;
   vouch_for(*request_, caller_, peer_);
+  const upstream::Channel channel = backend_->policy.is_kubernetes()
+                                        ? carry_identity(*request_, caller_)
+                                        : upstream::Channel::pass_through;
   if (!backend_->policy.is_kubernetes() &&
       (snapshot_->identifier.checks_keys() || !backend_->authorization.empty())) {
     replace_key(*request_, backend_->authorization);
@@ -130,7 +159,7 @@ void Exchange::on_admitted() {
       .head_timeout = call_.hold == Hold::never ? std::nullopt : timeout,
       .body_timeout = call_.long_running() ? std::nullopt : timeout,
       .repeatable = call_.repeatable,
-      .wish = {.lasting = call_.long_running(), .affinity = call_.affinity},
+      .wish = {.channel = channel, .lasting = call_.long_running(), .affinity = call_.affinity},
       .from_apiserver = backend_->policy.is_kubernetes() && call_.hold != Hold::never,
   });
   relay_->start();
@@ -146,7 +175,13 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
     client_->send_head(*reply);
     return hold_back_reply();
   }
-  if (call_.hold == Hold::until_established) ticket_.release_seats();
+  if (call_.hold == Hold::until_established && cluster::Watch::begins_with(*reply)) {
+    watch_ = std::make_unique<cluster::Watch>(loop(), static_cast<cluster::Watch::Listener&>(*this),
+                                              backend_->state->ledger, call_, *reply);
+  } else if (backend_->policy.is_kubernetes()) {
+    if (call_.hold == Hold::until_established) ticket_.release_seats();
+    observer_ = cluster::Observer::of(call_, *reply);
+  }
   set_aside_refusal_fields(*reply);
   send_reply_head(*reply);
 }
@@ -163,6 +198,12 @@ void Exchange::send_reply_head(http::Head& reply) {
 }
 
 void Exchange::on_reply_data(std::string_view data) {
+  if (watch_) return watch_->on_data(data);
+  if (observer_) observer_->on_data(data);
+  send_reply_data(data);
+}
+
+void Exchange::send_reply_data(std::string_view data) {
   outcome_.reply_bytes += data.size();
   client_->send_data(data);
   hold_back_reply();
@@ -183,13 +224,28 @@ void Exchange::on_drained() {
 }
 
 void Exchange::on_reply_end(http::HeadPtr trailers) {
-  client_->send_end(trailers.get());
+  if (watch_) return watch_->finish(true);
+  send_reply_end(trailers.get());
+}
+
+void Exchange::send_reply_end(const http::Head* trailers) {
+  client_->send_end(trailers);
   end();
+}
+
+bool Exchange::end_watch() {
+  if (!watch_ || phase_ == Phase::ended) return false;
+  relay_->cancel();
+  watch_->finish(false);
+  return true;
 }
 
 void Exchange::end() {
   if (std::exchange(phase_, Phase::ended) != Phase::ended) {
+    if (identity_wait_) identity_wait_->stop();
     if (relay_) relay_->cancel();
+    if (watch_) watch_->stop();
+    if (observer_) observer_->finish(backend_->state->ledger, outcome_, loop().now());
     ticket_.release();
     record();
     std::string{}.swap(body_.bytes);
@@ -213,7 +269,8 @@ void Exchange::record() {
 }
 
 bool Exchange::claim_buffers(Need need) {
-  return buffers_.resize(body_.bytes.size() + client_->unsent(), call_.request, need);
+  const std::size_t held = body_.bytes.size() + (watch_ ? watch_->held() : 0);
+  return buffers_.resize(held + client_->unsent(), call_.request, need);
 }
 
 // ---- The ways off it ----
@@ -252,7 +309,7 @@ void Exchange::on_fault(const http::Fault& fault) {
 }
 
 void Exchange::on_reply_fault(const http::Fault& fault) {
-  on_refused(upstream_fault(fault, call_));
+  if (!end_watch()) on_refused(upstream_fault(fault, call_));
 }
 
 void Exchange::on_evicted() {

@@ -8,6 +8,8 @@
 
 #include "gateway/admission/buffer_budget.hpp"
 #include "gateway/admission/ticket.hpp"
+#include "gateway/cluster/observer.hpp"
+#include "gateway/cluster/watch.hpp"
 #include "gateway/net/recycled.hpp"
 #include "gateway/upstream/relay.hpp"
 #include "gateway/worker.hpp"
@@ -18,18 +20,25 @@ class Exchange final : public net::Resident,
                        public net::Recycled<Exchange>,
                        public http::Stream::Handler,
                        admission::Ticket::Holder,
+                       cluster::Watch::Listener,
                        upstream::Relay::Listener {
  public:
   Exchange(Worker& worker, http::StreamPtr client, const http::Peer& peer);
 
+  // Ends an established watch between two events, so that an informer resumes it elsewhere. It may
+  // take up to about a second. False if this is no such watch.
+  bool end_watch();
+
  private:
-  enum class Phase : std::uint8_t { reading, queued, forwarded, ended };
+  enum class Phase : std::uint8_t { identifying, reading, queued, forwarded, ended };
   using Need = admission::BufferBudget::Claim::Need;
 
   // The path of a request, in order.
   void on_head(http::HeadPtr head) override;
   [[nodiscard]] policy::Verdict route();
-  [[nodiscard]] policy::Verdict identify();
+  void identify();
+  void identify_again();
+  void classify();
   void read_body();
   void on_data(std::string_view data) override;
   void on_end(http::HeadPtr trailers) override;
@@ -43,6 +52,12 @@ class Exchange final : public net::Resident,
   void end();
   void record();
 
+  // A watch's reply takes this way round.
+  void on_events(std::string_view bytes) override { send_reply_data(bytes); }
+  void on_replayed() override { ticket_.release_seats(); }
+  void on_watch_over() override { send_reply_end(nullptr); }
+  [[nodiscard]] bool is_behind() const override { return client_->unsent() > 0; }
+
   // The ways off it.
   void on_refused(const policy::Refusal& refusal) override;
   void on_hangup() override;
@@ -53,6 +68,8 @@ class Exchange final : public net::Resident,
   void cut(std::string_view why);
 
   void send_reply_head(http::Head& reply);
+  void send_reply_data(std::string_view data);
+  void send_reply_end(const http::Head* trailers);
   void hold_back_reply();
   [[nodiscard]] bool claim_buffers(Need need);
   [[nodiscard]] const config::Backend& settings() const { return backend_->policy.settings; }
@@ -65,15 +82,18 @@ class Exchange final : public net::Resident,
   http::HeadPtr request_;
   const Backend* backend_ = nullptr;
   identity::Caller caller_;
+  std::unique_ptr<identity::Wait> identity_wait_;
   policy::Call call_;
   upstream::RequestBody body_;
   std::uint64_t body_bytes_ = 0;  // All that has arrived.
   admission::BufferBudget::Claim buffers_;
   admission::Ticket ticket_;
   std::optional<upstream::Relay> relay_;
+  std::unique_ptr<cluster::Observer> observer_;
+  std::unique_ptr<cluster::Watch> watch_;
   Instant arrived_;
   record::Outcome outcome_;
-  Phase phase_ = Phase::reading;
+  Phase phase_ = Phase::identifying;
 };
 
 }  // namespace fairgate::gateway

@@ -5,6 +5,7 @@
 #include <array>
 #include <charconv>
 
+#include "gateway/identity/credentials.hpp"
 #include "gateway/policy/errors.hpp"
 
 namespace fairgate::gateway {
@@ -82,6 +83,13 @@ void vouch_for(http::Head& request, const identity::Caller& caller, const http::
   });
   request.fields.push_back({"X-Forwarded-For", chain, Name::x_forwarded_for});
   request.add("Via", via(request.version));
+}
+
+upstream::Channel carry_identity(http::Head& request, const identity::Caller& caller) {
+  if (caller.proof != identity::Proof::certificate) return upstream::Channel::pass_through;
+  identity::state_identity(*caller.proved,
+                           [&](auto name, const std::string& value) { request.add(name, value); });
+  return upstream::Channel::front_proxy;
 }
 
 void replace_key(http::Head& request, std::string_view authorization) {

@@ -7,6 +7,7 @@
 #include "gateway/http/head.hpp"
 #include "gateway/identity/identifier.hpp"
 #include "gateway/policy/policy.hpp"
+#include "gateway/upstream/fleet.hpp"
 
 namespace fairgate::gateway {
 
@@ -18,6 +19,10 @@ void ensure_audit_id(http::Head& request, std::mt19937_64& random);
 
 // Takes out the claims that only the gateway may make to a server, and makes them.
 void vouch_for(http::Head& request, const identity::Caller& caller, const http::Peer& peer);
+
+// Tells an apiserver, after `vouch_for`, who proved a certificate. Returns the only channel that
+// the request may take: the front proxy's never carries one that names nobody.
+[[nodiscard]] upstream::Channel carry_identity(http::Head& request, const identity::Caller& caller);
 
 // Takes out the caller's key, and sends `authorization` instead unless that is empty.
 void replace_key(http::Head& request, std::string_view authorization);

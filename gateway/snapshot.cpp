@@ -13,7 +13,12 @@ std::shared_ptr<BackendState> state_for(const config::Backend& settings, const S
       if (was.name == settings.name && was.protocol == settings.protocol) return old.state;
     }
   }
-  return std::make_shared<BackendState>(settings.protocol, workers);
+  auto state = std::make_shared<BackendState>(settings.protocol, workers);
+  if (settings.protocol == config::Protocol::kubernetes) {
+    state->reviewer = std::make_unique<identity::Reviewer>(
+        std::shared_ptr<upstream::Fleet>{state, &state->fleet}, workers);
+  }
+  return state;
 }
 
 }  // namespace

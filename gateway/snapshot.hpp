@@ -9,7 +9,9 @@
 
 #include "gateway/admission/buffer_budget.hpp"
 #include "gateway/admission/ticket.hpp"
+#include "gateway/cluster/ledger.hpp"
 #include "gateway/identity/identifier.hpp"
+#include "gateway/identity/reviewer.hpp"
 #include "gateway/policy/policy.hpp"
 #include "gateway/record/access_log.hpp"
 #include "gateway/record/counters.hpp"
@@ -54,6 +56,8 @@ struct BackendState {
 
   std::shared_ptr<admission::Gate> gate;
   upstream::Fleet fleet;
+  std::unique_ptr<identity::Reviewer> reviewer;  // Only of a kubernetes backend.
+  cluster::Ledger ledger;
   std::vector<record::Counters> counters;  // By worker.
 };
 

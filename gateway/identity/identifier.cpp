@@ -1,7 +1,6 @@
 #include "gateway/identity/identifier.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "apf/sha256.hpp"
 #include "gateway/policy/text.hpp"
@@ -48,8 +47,8 @@ std::optional<policy::Identity> stated_identity(const http::Head& request) {
 }
 
 void adopt(policy::Identity identity, Proof proof, Caller& caller) {
-  caller.owned = std::make_shared<policy::Identity>(with_implied_group(std::move(identity)));
-  caller.identity = caller.owned.get();
+  caller.proved = std::make_shared<policy::Identity>(with_implied_group(std::move(identity)));
+  caller.identity = caller.proved.get();
   caller.proof = proof;
 }
 
@@ -60,12 +59,6 @@ void Caller::describe(policy::Call& call) const {
   call.request.groups = identity->groups;
   call.request.address = address_text;
   call.address = address;
-}
-
-std::size_t Identifier::Hasher::operator()(const config::TokenHash& hash) const {
-  std::size_t start = 0;
-  std::memcpy(&start, hash.data(), sizeof start);
-  return start;
 }
 
 Identifier::Identifier(const config::Gateway& gateway)
@@ -119,9 +112,11 @@ bool Identifier::may_state_identity(const http::Peer& peer) const {
 }
 
 void Identifier::check_keys(const http::Head& request, Caller& caller) const {
-  for (const std::string_view key : {bearer_token(request), api_key(request)}) {
+  caller.token = bearer_token(request);
+  for (const std::string_view key : {caller.token, api_key(request)}) {
     if (key.empty()) continue;
     const config::TokenHash hash = sha256(key);
+    if (key.data() == caller.token.data()) caller.token_hash = hash;
     if (!checks_keys()) {
       caller.key_bucket = key_buckets.substr(hash.back() % key_buckets.size(), 1);
       return;

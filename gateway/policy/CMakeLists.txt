@@ -1,1 +1,1 @@
-fairgate_library(policy PUBLIC apf config PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+fairgate_library(policy PUBLIC apf config PRIVATE PkgConfig::xxhash fmt::fmt nlohmann_json::nlohmann_json)

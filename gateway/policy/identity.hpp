@@ -1,8 +1,12 @@
 // Who a caller is.
 #pragma once
 
+#include <cstddef>
+#include <cstring>
 #include <string>
 #include <vector>
+
+#include "apf/sha256.hpp"
 
 namespace fairgate::policy {
 
@@ -10,6 +14,16 @@ struct Identity {
   std::string user;
   std::string uid;
   std::vector<std::string> groups;
+};
+
+// For tables whose key is a credential's hash.
+struct CredentialHasher {
+  using is_avalanching = void;
+  std::size_t operator()(const Sha256& hash) const {
+    std::size_t start = 0;
+    std::memcpy(&start, hash.data(), sizeof start);
+    return start;
+  }
 };
 
 // Adds `system:authenticated` or `system:unauthenticated`, as the apiserver does.

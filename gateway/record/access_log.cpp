@@ -102,6 +102,9 @@ void append_refuser(Members& members, const Outcome& outcome) {
     members.text("limit", outcome.limit);
   } else if (outcome.status >= 400) {
     members.text("refusedBy", "upstream");
+    if (const auto by = outcome.upstream_refuser) {
+      members.text("reason", policy::refuser_names[static_cast<std::size_t>(*by)]);
+    }
   }
 }
 

@@ -23,12 +23,16 @@ struct alignas(64) Counters {
   std::array<Count, policy::reasons.size()> refusals;  // The gateway's own errors, by reason.
   std::array<Count, 600> replies;                      // The upstream's, by status.
   Count cut;                                           // Requests left without a whole reply.
+  std::array<Count, policy::refuser_names.size()> upstream_refusals;
 
   void add(const Outcome& outcome) {
     if (outcome.refusal) {
       refusals[static_cast<std::size_t>(*outcome.refusal)].add();
     } else if (outcome.status != 0) {
       replies[static_cast<std::size_t>(outcome.status)].add();
+    }
+    if (const auto by = outcome.upstream_refuser) {
+      upstream_refusals[static_cast<std::size_t>(*by)].add();
     }
     if (!outcome.cut.empty()) cut.add();
   }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "apf/units.hpp"
+#include "gateway/policy/kubernetes/replies.hpp"
 #include "gateway/policy/refusal.hpp"
 
 namespace fairgate::record {
@@ -16,6 +17,7 @@ struct Outcome {
   std::optional<policy::Reason> refusal;  // If the reply is the gateway's own.
   std::string limit;                      // The RateLimit that refused.
   std::string_view cut;                   // Why the reply is missing or incomplete. Static text.
+  std::optional<policy::Refuser> upstream_refuser;
   std::uint64_t reply_bytes = 0;
   std::int32_t seats = 0;
   Duration waited{};

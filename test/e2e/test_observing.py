@@ -76,7 +76,6 @@ def test_metrics_have_the_apiservers_names_types_labels_and_buckets(busy):
             assert bounds == set(map(float, [*row["buckets"].split(","), "inf"])), name
 
 
-@pytest.mark.xfail(reason="the watches that a write concerns are not counted yet", strict=True)
 def test_a_write_is_sampled_for_the_watches_that_it_concerns(kube, upstream):
     upstream.answer_all()
     kube.start("PUT", POD, body=b"{}").reply()

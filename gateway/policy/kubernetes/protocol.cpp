@@ -46,9 +46,7 @@ std::string_view verb_of(std::string_view method) {
 }
 
 void read_collection(Call& call) {
-  const auto watch = query_value(call.query, "watch");
-  const bool watches = watch && *watch != "0" && !same_ignoring_case(*watch, "false");
-  call.request.verb = watches ? "watch" : "list";
+  call.request.verb = query_flag(call.query, "watch").value_or(false) ? "watch" : "list";
   call.derived_text = name_from_list_options(call.query);
   call.request.name = call.derived_text;
 }

@@ -145,6 +145,12 @@ class LabelSelector {
 
 }  // namespace
 
+std::optional<bool> query_flag(std::string_view query, std::string_view name) {
+  const auto value = query_value(query, name);
+  if (!value) return std::nullopt;
+  return *value != "0" && !same_ignoring_case(*value, "false");
+}
+
 std::string name_from_list_options(std::string_view query) {
   const auto selector = query_value(query, "fieldSelector");
   if (!selector) return {};
