@@ -11,6 +11,7 @@
 
 #include "gateway/admin/admin.hpp"
 #include "gateway/listener.hpp"
+#include "gateway/upstream/monitor.hpp"
 #include "gateway/worker.hpp"
 
 namespace fairgate::gateway {
@@ -43,6 +44,7 @@ class Server {
   std::list<Listener> listeners_;
   std::optional<Listener> admin_listener_;
   std::optional<admin::Admin> admin_;
+  upstream::Monitor monitor_{state_, service_};
   net::Timer resolver_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "gateway/admin/apf_metrics.hpp"
 #include "gateway/admin/series.hpp"
+#include "gateway/admin/server_metrics.hpp"
 
 namespace fairgate::admin {
 namespace {
@@ -59,6 +60,7 @@ class Collector final : public prometheus::Collectable {
     for (const gateway::Backend& backend : snapshot_.backends) {
       const Series series = all.with("backend", backend.policy.settings.name);
       add_requests(series, backend.state->counters);
+      add_server_metrics(series, backend.state->fleet);
       if (backend.policy.settings.max_in_flight) continue;
       add_apf_metrics(series, backend.state->gate->with_seating(
                                   loop_, [](policy::Seating& seating, Instant now, apf::Changes&) {

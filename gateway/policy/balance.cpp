@@ -5,8 +5,6 @@
 namespace fairgate::policy {
 namespace {
 
-constexpr std::int32_t unreported_seats = 600;
-
 std::int32_t at_least_one(std::int64_t seats) {
   return static_cast<std::int32_t>(std::clamp<std::int64_t>(seats, 1, INT32_MAX));
 }

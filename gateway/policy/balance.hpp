@@ -34,6 +34,9 @@ struct ServerLoad {
 
 using Servers = std::span<ServerLoad* const>;
 
+// What `seats: auto` means while no server reports anything.
+inline constexpr std::int32_t unreported_seats = 600;
+
 // Gives each server its part, and returns the backend's seats on this replica.
 std::int32_t divide_seats(const config::Seats& seats, std::int32_t replicas, Servers servers);
 

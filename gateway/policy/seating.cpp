@@ -38,7 +38,12 @@ Lanes Seating::configure(const config::Backend& backend, std::int32_t seats, Ins
   if (const auto& limits = backend.max_in_flight) {
     max_in_flight_.set_limits(limits->read_only, limits->mutating);
   }
+  seats_ = seats;
   return scheduler_.configure(backend.schemas, backend.levels, seats, now, changes);
+}
+
+void Seating::set_seats(std::int32_t seats, Instant now, apf::Changes& changes) {
+  if (std::exchange(seats_, seats) != seats) scheduler_.set_total_seats(seats, now, changes);
 }
 
 apf::Verdict Seating::enter(Stay& stay, const Call& call, const Lanes& lanes, Instant now,

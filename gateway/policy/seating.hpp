@@ -32,6 +32,7 @@ class Seating {
 
   [[nodiscard]] Lanes configure(const config::Backend& backend, std::int32_t seats, Instant now,
                                 apf::Changes& changes);
+  void set_seats(std::int32_t seats, Instant now, apf::Changes& changes);
 
   // Unless it is refused, the stay must `leave`, or be withdrawn by `give_up`.
   [[nodiscard]] apf::Verdict enter(Stay& stay, const Call& call, const Lanes& lanes, Instant now,
@@ -46,6 +47,7 @@ class Seating {
  private:
   apf::Scheduler scheduler_;
   apf::MaxInFlight max_in_flight_;
+  std::int32_t seats_ = 0;
 };
 
 // Whether the call has to pass a Seating at all.

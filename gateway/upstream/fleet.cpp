@@ -75,9 +75,9 @@ void Fleet::Lease::report_failure(Health health, std::string_view cause, Instant
 void Fleet::set_health(std::unique_lock<std::mutex> lock, const Route& route,
                        const Endpoint& endpoint, Health health, std::string_view cause) {
   Server& server = *route.server;
-  const auto current = std::ranges::find(routes_, route.server, &Route::server);
-  if (current == routes_.end()) return;
-  const auto& addresses = (*current)->addresses;
+  const auto current = find(server.id);
+  if (!current) return;
+  const auto& addresses = current->addresses;
   if (health == Health::unreachable && addresses[server.preferred][0].address == endpoint.address) {
     server.preferred = (server.preferred + 1) % addresses.size();
   }
@@ -92,18 +92,32 @@ void Fleet::set_health(std::unique_lock<std::mutex> lock, const Route& route,
 
 void Fleet::report_check(const Contact& contact, Health health, std::string_view cause) {
   std::unique_lock lock{lock_};
-  const auto found = std::ranges::find(loads_, contact.server.id, &policy::ServerLoad::id);
+  const auto route = find(contact.server.id);
   // A request that failed since the check began knows better.
-  if (found == loads_.end() || (*found)->failed_at != contact.server.failed_at) return;
-  const auto route = routes_[static_cast<std::size_t>(found - loads_.begin())];
+  if (!route || route->server->failed_at != contact.server.failed_at) return;
   set_health(std::move(lock), *route, contact.endpoint, health, cause);
 }
 
-void Fleet::report_seats(std::uint32_t server, std::optional<std::int32_t> seats) {
+void Fleet::report_engine(std::uint32_t server, std::optional<std::int32_t> seats,
+                          std::optional<policy::EngineLoad> load) {
   const std::lock_guard lock{lock_};
-  const auto found = std::ranges::find(loads_, server, &policy::ServerLoad::id);
-  if (found == loads_.end() || std::exchange((*found)->found_seats, seats) == seats) return;
+  const auto route = find(server);
+  if (!route) return;
+  route->server->engine = load;
+  if (std::exchange(route->server->found_seats, seats) == seats) return;
   seats_ = policy::divide_seats(stated_seats_, replicas_, loads_);
+}
+
+std::shared_ptr<const Fleet::Route> Fleet::find(std::uint32_t server) const {
+  const auto found = std::ranges::find(loads_, server, &policy::ServerLoad::id);
+  return found == loads_.end() ? nullptr
+                               : routes_[static_cast<std::size_t>(found - loads_.begin())];
+}
+
+std::int32_t Fleet::open_on(std::uint32_t server) const {
+  const std::lock_guard lock{lock_};
+  const auto route = find(server);
+  return route ? route->server->open : 0;
 }
 
 std::int32_t Fleet::seats() const {
@@ -136,7 +150,7 @@ std::vector<Fleet::Contact> Fleet::contacts() const {
     for (const auto& route : routes_) {
       const Server& server = *route->server;
       if (server.health != health) continue;
-      all.push_back({server, route->addresses[server.preferred][index_of(Channel::probe)]});
+      all.push_back({server, route->addresses[server.preferred][index_of(Channel::probe)], key_});
     }
   }
   return all;
@@ -145,8 +159,14 @@ std::vector<Fleet::Contact> Fleet::contacts() const {
 // ---- Membership ----
 
 Fleet::Plan Fleet::plan(const config::Backend& backend, std::int32_t replicas) const {
-  Plan next{backend.servers, backend.tls, backend.front_proxy, backend.seats, replicas,
-            plan_.contexts,  {},          plan_.tls_generation};
+  Plan next{.urls = backend.servers,
+            .tls = backend.tls,
+            .front_proxy = backend.front_proxy,
+            .key = backend.bearer_token,
+            .seats = backend.seats,
+            .replicas = replicas,
+            .contexts = plan_.contexts,
+            .tls_generation = plan_.tls_generation};
   if (next.tls != plan_.tls || next.front_proxy != plan_.front_proxy) {
     next.contexts = {};
     ++next.tls_generation;
@@ -255,6 +275,7 @@ void Fleet::follow_plan() {
     server.preferred %= route->addresses.size();
     loads_.push_back(&server);
   }
+  key_ = plan_.key;
   stated_seats_ = plan_.seats;
   replicas_ = plan_.replicas;
   seats_ = policy::divide_seats(stated_seats_, replicas_, loads_);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "config/config.hpp"
+#include "gateway/policy/auto_seats.hpp"
 #include "gateway/policy/balance.hpp"
 #include "gateway/upstream/pool.hpp"
 
@@ -36,6 +37,7 @@ struct Wish {
 struct ServerReport : policy::ServerLoad {
   std::string name;  // Its URL, with the address in place of a `dns+` name. Unique in its Fleet.
   std::uint64_t requests = 0;
+  std::optional<policy::EngineLoad> engine;  // As it last reported.
 };
 
 class Fleet {
@@ -73,6 +75,7 @@ class Fleet {
     std::vector<config::ServerUrl> urls;
     config::ClientTls tls;
     std::optional<config::KeyPair> front_proxy;
+    std::string key;
     config::Seats seats;
     std::int32_t replicas = 1;
     std::array<std::optional<net::TlsContext>, channels> contexts;
@@ -88,6 +91,7 @@ class Fleet {
 
   [[nodiscard]] std::int32_t seats() const;  // Of this replica.
   [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] std::int32_t open_on(std::uint32_t server) const;
   [[nodiscard]] bool may_repeat() const;
   [[nodiscard]] std::vector<ServerReport> report() const;
 
@@ -96,12 +100,14 @@ class Fleet {
   struct Contact {
     ServerReport server;
     Endpoint endpoint;
+    std::string key;  // An inference backend's own bearer token, if it has one.
   };
   [[nodiscard]] std::vector<Contact> contacts() const;
 
   // What was learned by asking a server. One that has left meanwhile is ignored.
   void report_check(const Contact& contact, policy::Health health, std::string_view cause);
-  void report_seats(std::uint32_t server, std::optional<std::int32_t> seats);
+  void report_engine(std::uint32_t server, std::optional<std::int32_t> seats,
+                     std::optional<policy::EngineLoad> load);
 
  private:
   struct Server : ServerReport {
@@ -121,6 +127,8 @@ class Fleet {
   [[nodiscard]] std::vector<std::shared_ptr<const Route>> planned_routes();
   void follow_plan();
   void forget_unreachable(std::vector<net::SocketAddress>& addresses) const;
+  // These two need the lock.
+  [[nodiscard]] std::shared_ptr<const Route> find(std::uint32_t server) const;
   void set_health(std::unique_lock<std::mutex> lock, const Route& route, const Endpoint& endpoint,
                   policy::Health health, std::string_view cause);
 
@@ -133,6 +141,7 @@ class Fleet {
   std::vector<std::shared_ptr<const Route>> routes_;
   std::vector<policy::ServerLoad*> loads_;  // Of `routes_`.
   policy::Balancer balancer_;
+  std::string key_;
   config::Seats stated_seats_;
   std::int32_t replicas_ = 1;
   std::int32_t seats_ = 1;

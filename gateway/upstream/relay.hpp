@@ -1,6 +1,6 @@
 // Carries one request to a server and its reply back. Until a reply begins, it sends the request
-// again where that is safe: any request that no server saw, and once a GET or HEAD that one may
-// have.
+// again where that is safe: any request that no server saw or that a stopping apiserver turned
+// away, and once a GET or HEAD that one may have.
 #pragma once
 
 #include <optional>
@@ -56,11 +56,21 @@ class Relay final : http::Stream::Handler {
   void cancel();  // The listener hears nothing more.
 
  private:
+  // A short reply that may say that the server did not run the request.
+  struct Notice {
+    http::HeadPtr head;
+    std::string body;
+  };
+
   void attempt(bool repeat);
+  [[nodiscard]] bool may_try_again() const;
+  [[nodiscard]] bool may_be_notice(const http::Head& head) const;
+  void pass_head(http::HeadPtr head);
+  [[nodiscard]] bool pass_notice();
   void drop_sent_body();
 
   void on_head(http::HeadPtr head) override;
-  void on_data(std::string_view data) override { order_.listener.on_reply_data(data); }
+  void on_data(std::string_view data) override;
   void on_end(http::HeadPtr trailers) override;
   void on_drained() override;
   void on_fault(const http::Fault& fault) override;
@@ -68,8 +78,9 @@ class Relay final : http::Stream::Handler {
   Order order_;
   std::optional<Fleet::Lease> lease_;
   http::StreamPtr stream_;
+  std::unique_ptr<Notice> notice_;  // Held back until it is whole.
   std::size_t body_sent_ = 0;
-  std::uint8_t attempts_ = 0;
+  std::uint16_t attempts_ = 0;
   bool repeated_ = false;
   bool request_ended_ = false;
   bool answered_ = false;

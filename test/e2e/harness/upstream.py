@@ -2,6 +2,7 @@
 
 A test takes each request with take() and answers it itself, or sets a handler that answers all.
 Each connection has a thread that reads a head, then leaves the socket alone until the call is done.
+The gateway's own probes are kept apart: they are answered from `pages`, and listed in `probes`.
 """
 
 import contextlib
@@ -62,7 +63,10 @@ class Upstream:
     def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         self.handler: Callable[[Call], None] | None = None
         self.calls: list[Call] = []
-        self.connections: list[Wire] = []
+        self.connections: list[Wire] = []  # less those that carry probes
+        self.pages: dict[str, tuple[int, bytes]] = {}  # status and body, by path
+        self.probes: list[Message] = []
+        self._wires: list[Wire] = []
         self._tls = tls
         self._untaken: queue.Queue[Call] = queue.Queue()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
@@ -91,7 +95,7 @@ class Upstream:
 
     def stop(self) -> None:
         # Shutting down, unlike closing, wakes the threads that are blocked on these sockets.
-        for each in [self._listener, *(wire.socket for wire in self.connections)]:
+        for each in [self._listener, *(wire.socket for wire in self._wires)]:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(each, socket.SHUT_RDWR)
         self._listener.close()
@@ -110,11 +114,18 @@ class Upstream:
             if self._tls:
                 connection = self._tls.wrap_socket(connection, server_side=True)
             wire = Wire(connection)
-            self.connections.append(wire)
+            self._wires.append(wire)
             while True:
                 connection.settimeout(None)
                 call = Call(wire, wire.read_head(), hung_up)
                 connection.settimeout(PATIENCE)
+                if call.request.all("User-Agent") == ["fairgate-probe"]:
+                    self.probes.append(call.request)
+                    status, body = self.pages.get(call.request.target, (404, b""))
+                    call.reply(status, body=body)
+                    continue
+                if wire not in self.connections:
+                    self.connections.append(wire)
                 self.calls.append(call)
                 (self.handler or self._untaken.put)(call)
                 if connection.fileno() < 0:

@@ -1,0 +1,54 @@
+#include "gateway/policy/auto_seats.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace fairgate::policy {
+namespace {
+
+constexpr double first_guess = 16;
+// The queue to aim at, as a part of what runs. It refills the batch while a reply travels.
+constexpr double aimed_queue = 0.04;
+// Some seats stay empty under any demand: those held back, and those too few for a wide request.
+constexpr double pressed_use = 0.75;
+
+}  // namespace
+
+AutoSeats::AutoSeats(std::optional<std::int32_t> slots, std::int32_t replicas)
+    : most_{static_cast<double>(slots.value_or(max_seats))},
+      replicas_{static_cast<double>(replicas)},
+      seats_{std::ceil((slots ? most_ : first_guess) / replicas_)} {}
+
+void AutoSeats::observe(const EngineLoad& engine, const OwnLoad& own) {
+  const double width = own.requests > 0 ? own.seats / own.requests : 1;
+  const double aim = width * std::max(1.0, aimed_queue * engine.running) / replicas_;
+  const double in_engine = std::max({engine.running + engine.waiting, own.requests, 1.0});
+  const double excess = own.seats * engine.waiting / in_engine - aim;
+  // A burst waits for its prompts to be read even in an empty engine; only a queue that stays
+  // counts.
+  const double standing = std::min(excess, std::exchange(last_excess_, excess));
+  const double last_stride = std::exchange(stride_, 0);
+
+  if (standing > 0) {
+    // Until enough requests have ended, the queue still shows what was already taken off.
+    const double from = is_pressed(own) ? std::max(seats_, own.seats) : own.seats;
+    seats_ = std::clamp(from - standing, seats_ / 2, seats_);
+  } else if (excess < 0 && is_pressed(own)) {
+    // Gauges that miss most of our requests are stale, and no ground for a long stride.
+    const bool has_room = engine.waiting == 0 && engine.running >= 0.75 * own.requests;
+    if (has_room) stride_ = std::clamp(2 * last_stride, aim, std::max(aim, seats_ / 2));
+    seats_ += has_room ? stride_ : -excess;
+  }
+  seats_ = std::clamp(seats_, 1.0, most_);
+}
+
+std::int32_t AutoSeats::seats() const { return static_cast<std::int32_t>(std::lround(seats_)); }
+
+bool AutoSeats::is_settling(const OwnLoad& own) const {
+  return is_pressed(own) || last_excess_ > 0;
+}
+
+bool AutoSeats::is_pressed(const OwnLoad& own) const { return own.seats >= pressed_use * seats(); }
+
+}  // namespace fairgate::policy

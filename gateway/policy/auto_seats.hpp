@@ -1,0 +1,49 @@
+// `seats: auto` for one engine: the concurrency that keeps it full and its own queue near empty.
+//
+// The rule is that of FAST TCP (Wei, Jin, Low and Hegde, 2006), with requests for packets. A
+// gateway aims to have a small, fixed number of its own requests waiting inside the engine. That
+// queue is first come, first served, so each gateway's part of it is its part of the engine:
+// gateways that aim at the same number settle on equal parts, without knowing of each other.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace fairgate::policy {
+
+// The requests in an engine, whoever sent them.
+struct EngineLoad {
+  double running = 0;
+  double waiting = 0;
+};
+
+// What this gateway has open on it.
+struct OwnLoad {
+  double requests = 0;
+  double seats = 0;
+};
+
+class AutoSeats {
+ public:
+  static constexpr std::int32_t max_seats = 16384;
+
+  // `slots` is the most that the engine runs at once, if it says.
+  AutoSeats(std::optional<std::int32_t> slots, std::int32_t replicas);
+
+  void observe(const EngineLoad& engine, const OwnLoad& own);
+
+  [[nodiscard]] std::int32_t seats() const;
+  // Whether the next reading may well change the seats.
+  [[nodiscard]] bool is_settling(const OwnLoad& own) const;
+
+ private:
+  [[nodiscard]] bool is_pressed(const OwnLoad& own) const;
+
+  double most_;
+  double replicas_;
+  double seats_;
+  double stride_ = 0;       // The last increase, while the engine's queue stays empty.
+  double last_excess_ = 0;  // Our seats in its queue beyond the aim, at the last reading.
+};
+
+}  // namespace fairgate::policy
