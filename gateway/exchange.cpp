@@ -13,6 +13,9 @@ using policy::Verdict;
 
 // What is buffered in each direction of a request that holds no seat, and so need not hurry.
 constexpr std::size_t streaming_buffer_bytes = std::size_t{64} * 1024;
+// A reply that has begun may pause for this long, so that a hung server does not keep seats for
+// ever.
+constexpr Duration longest_pause = std::chrono::minutes{10};
 
 }  // namespace
 
@@ -149,6 +152,7 @@ void Exchange::on_admitted() {
   }
 
   const std::optional timeout = settings().timeout;
+  const std::optional pause = std::max(settings().timeout, longest_pause);
   relay_.emplace(upstream::Relay::Order{
       .listener = *this,
       .fleet = backend_->state->fleet,
@@ -157,7 +161,7 @@ void Exchange::on_admitted() {
       .request = *request_,
       .body = body_,
       .head_timeout = call_.hold == Hold::never ? std::nullopt : timeout,
-      .body_timeout = call_.long_running() ? std::nullopt : timeout,
+      .body_timeout = call_.long_running() ? std::nullopt : pause,
       .repeatable = call_.repeatable,
       .wish = {.channel = channel, .lasting = call_.long_running(), .affinity = call_.affinity},
       .from_apiserver = backend_->policy.is_kubernetes() && call_.hold != Hold::never,

@@ -170,19 +170,15 @@ def test_a_client_that_stops_sending_is_dropped(serve, upstream, sent):
     assert client.read_to_close()[:12] in (b"", b"HTTP/1.1 408")
 
 
-def test_the_timeout_bounds_a_replys_silences_and_not_its_length(serve, upstream):
+def test_a_pause_in_a_reply_is_neither_a_stall_nor_a_late_head(serve, upstream):
     gateway = serve(backend(upstream.url, timeout="1s"), settings(timeouts={"stall": "100ms"}))
     client = gateway.start()
     call = upstream.take()
     call.start_stream()
-    head = client.read_head()
-    for _ in range(5):
-        assert client.is_silent(0.3)
-        call.send_chunk(b"token")
-        assert client.read_chunked(5) == b"token"
-    assert call.is_hung_up()
-    with pytest.raises(Closed):
-        client.read_body(head)
+    client.read_head()
+    assert client.is_silent(1.5)
+    call.send_chunk(b"token")
+    assert client.read_chunked(5) == b"token"
 
 
 def test_an_answer_that_comes_during_the_upload_is_relayed(serve, upstream):
