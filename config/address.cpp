@@ -97,8 +97,13 @@ std::string HostPort::text() const {
                              : fmt::format("{}:{}", host, port);
 }
 
+std::string_view ServerUrl::scheme() const {
+  if (h2c) return "h2c";
+  return tls ? "https" : "http";
+}
+
 std::string ServerUrl::text() const {
-  return fmt::format("{}http{}://{}", dns ? "dns+" : "", tls ? "s" : "", peer.text());
+  return fmt::format("{}{}://{}", dns ? "dns+" : "", scheme(), peer.text());
 }
 
 }  // namespace fairgate::config

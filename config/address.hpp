@@ -48,7 +48,9 @@ struct ServerUrl {
   bool tls = false;  // The scheme is https or rediss.
   bool dns = false;  // dns+http://: every address of the host is a server.
   HostPort peer;     // With the scheme's port, if none was given.
+  bool h2c = false;  // h2c://: HTTP/2 without TLS, by prior knowledge.
 
+  [[nodiscard]] std::string_view scheme() const;  // Without dns+.
   [[nodiscard]] std::string text() const;
   bool operator==(const ServerUrl&) const = default;
 };

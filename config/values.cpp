@@ -215,11 +215,13 @@ std::optional<apf::HeaderMatch> parse_header_match(const Field& field, std::stri
 std::optional<ServerUrl> read_server_url(const Field& field) {
   const std::string text = field.text();
   const auto url =
-      parse_url(field, text, {"http", "https", "dns+http", "dns+https"}, "http://127.0.0.1:8000");
+      parse_url(field, text, {"http", "https", "h2c", "dns+http", "dns+https", "dns+h2c"},
+                "http://127.0.0.1:8000");
   if (!url) return std::nullopt;
   const std::string scheme = lower(std::string{url->scheme()});
   const bool tls = scheme.ends_with('s');
-  ServerUrl server{tls, scheme.starts_with("dns+"), peer_of(*url, tls ? 443 : 80)};
+  ServerUrl server{tls, scheme.starts_with("dns+"), peer_of(*url, tls ? 443 : 80),
+                   scheme.ends_with("h2c")};
   if (url->has_userinfo()) {
     field.error("must hold no user or password", "use the Backend's credentials instead");
   } else if (!url->path().empty() && url->path() != "/") {

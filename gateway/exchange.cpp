@@ -37,6 +37,7 @@ Exchange::Exchange(Worker& worker, http::StreamPtr client, const http::Peer& pee
 void Exchange::on_head(http::HeadPtr head) {
   request_ = std::move(head);
   call_.request.headers = request_.get();
+  call_.upgrade = !request_->upgrade.empty();
   if (const Verdict refusal = route()) return on_refused(*refusal);
   identify();
 }
@@ -94,7 +95,9 @@ void Exchange::read_body() {
   if (call_.bounded_body && length > settings().max_body_bytes) {
     return on_refused(body_too_large(settings().max_body_bytes));
   }
-  if (call_.long_running()) client_->set_timeout(std::nullopt);
+  if (call_.long_running() || call_.buffering == Buffering::none) {
+    client_->set_timeout(std::nullopt);
+  }
   if (!request_->has_body) return;
 
   if (request_->expects_continue) {
@@ -162,11 +165,21 @@ void Exchange::on_admitted() {
       .body = body_,
       .head_timeout = call_.hold == Hold::never ? std::nullopt : timeout,
       .body_timeout = call_.long_running() ? std::nullopt : pause,
-      .repeatable = call_.repeatable,
-      .wish = {.channel = channel, .lasting = call_.long_running(), .affinity = call_.affinity},
+      .repeatable = call_.repeatable && !call_.upgrade,
+      .wish = {.channel = channel,
+               .lasting = call_.long_running() || call_.upgrade,
+               .affinity = call_.affinity},
       .from_apiserver = backend_->policy.is_kubernetes() && call_.hold != Hold::never,
+      .sharing = sharing(),
   });
   relay_->start();
+}
+
+upstream::Pool::Sharing Exchange::sharing() const {
+  using Sharing = upstream::Pool::Sharing;
+  if (call_.upgrade) return Sharing::none;
+  const bool doubtful = backend_->policy.is_kubernetes() && call_.request.anonymous();
+  return doubtful ? Sharing::in_turn : Sharing::multiplexed;
 }
 
 void Exchange::on_body_sent() {
@@ -179,6 +192,7 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
     client_->send_head(*reply);
     return hold_back_reply();
   }
+  if (reply->status == 101) return open_tunnel(*reply);
   if (call_.hold == Hold::until_established && cluster::Watch::begins_with(*reply)) {
     watch_ = std::make_unique<cluster::Watch>(loop(), static_cast<cluster::Watch::Listener&>(*this),
                                               backend_->state->ledger, call_, *reply);
@@ -188,6 +202,15 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
   }
   set_aside_refusal_fields(*reply);
   send_reply_head(*reply);
+}
+
+void Exchange::open_tunnel(http::Head& reply) {
+  ticket_.release_seats();
+  static_cast<void>(buffers_.resize(0, call_.request, Need::optional));
+  set_aside_refusal_fields(reply);
+  send_reply_head(reply);
+  tunnel_ = std::make_unique<http::Tunnel>(loop(), *client_, relay_->stream(),
+                                           snapshot_->gateway().timeouts.stall, [this] { end(); });
 }
 
 void Exchange::send_reply_head(http::Head& reply) {
@@ -249,6 +272,7 @@ void Exchange::end() {
     if (identity_wait_) identity_wait_->stop();
     if (relay_) relay_->cancel();
     if (watch_) watch_->stop();
+    if (tunnel_) outcome_.reply_bytes = tunnel_->bytes_from_server();
     if (observer_) observer_->finish(backend_->state->ledger, outcome_, loop().now());
     ticket_.release();
     record();

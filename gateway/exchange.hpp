@@ -10,6 +10,7 @@
 #include "gateway/admission/ticket.hpp"
 #include "gateway/cluster/observer.hpp"
 #include "gateway/cluster/watch.hpp"
+#include "gateway/http/tunnel.hpp"
 #include "gateway/net/recycled.hpp"
 #include "gateway/upstream/relay.hpp"
 #include "gateway/worker.hpp"
@@ -46,6 +47,7 @@ class Exchange final : public net::Resident,
   void on_admitted() override;
   void on_body_sent() override;
   void on_reply_head(http::HeadPtr reply) override;
+  void open_tunnel(http::Head& reply);
   void on_reply_data(std::string_view data) override;
   void on_drained() override;
   void on_reply_end(http::HeadPtr trailers) override;
@@ -71,6 +73,7 @@ class Exchange final : public net::Resident,
   void send_reply_data(std::string_view data);
   void send_reply_end(const http::Head* trailers);
   void hold_back_reply();
+  [[nodiscard]] upstream::Pool::Sharing sharing() const;
   [[nodiscard]] bool claim_buffers(Need need);
   [[nodiscard]] const config::Backend& settings() const { return backend_->policy.settings; }
   [[nodiscard]] const config::Bounds& bounds() const { return snapshot_->gateway().bounds; }
@@ -91,6 +94,7 @@ class Exchange final : public net::Resident,
   std::optional<upstream::Relay> relay_;
   std::unique_ptr<cluster::Observer> observer_;
   std::unique_ptr<cluster::Watch> watch_;
+  std::unique_ptr<http::Tunnel> tunnel_;
   Instant arrived_;
   record::Outcome outcome_;
   Phase phase_ = Phase::identifying;

@@ -15,7 +15,10 @@ Ticket::Ticket(net::Loop& loop, Holder& holder)
 void Ticket::request(const Entrance& entrance, const policy::Call& call) {
   entrance_ = &entrance;
   call_ = &call;
-  if (call.hold == policy::Hold::never) return request_long_running();
+  if ((call.hold == policy::Hold::never || call.upgrade) && !count_long_running()) {
+    return holder_.on_refused(policy::too_many_long_running());
+  }
+  if (call.hold == policy::Hold::never) return holder_.on_admitted();
   if (!policy::needs_seats(entrance.backend, call)) return holder_.on_admitted();
 
   const apf::Verdict verdict =
@@ -34,10 +37,9 @@ void Ticket::request(const Entrance& entrance, const policy::Call& call) {
   timer_.expire_after(entrance.backend.wait_limit(call));
 }
 
-void Ticket::request_long_running() {
+bool Ticket::count_long_running() {
   counted_long_running_ = true;
-  if (entrance_->long_running++ < entrance_->max_long_running) return holder_.on_admitted();
-  holder_.on_refused(policy::too_many_long_running());
+  return entrance_->long_running++ < entrance_->max_long_running;
 }
 
 void Ticket::on_news(apf::Change::Kind news) {

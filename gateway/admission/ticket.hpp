@@ -46,7 +46,7 @@ class Ticket {
   [[nodiscard]] std::int32_t seats() const { return seats_; }  // Asked for, or once held.
 
  private:
-  void request_long_running();
+  [[nodiscard]] bool count_long_running();  // False if it is one too many.
   void on_news(apf::Change::Kind news);
   void on_wait_over();
   void stop_waiting();

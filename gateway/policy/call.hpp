@@ -41,6 +41,7 @@ struct Call {
   config::Address address;  // `request.address`, parsed.
   std::string_view raw_path;
   std::string_view query;
+  bool upgrade = false;  // It asks for a tunnel, which holds no seats once it is open.
 
   Dialect dialect = Dialect::openai;
   Hold hold = Hold::whole_reply;

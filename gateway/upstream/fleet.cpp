@@ -28,7 +28,7 @@ std::vector<std::pair<std::string, Addresses>> servers_at(const config::ServerUr
   if (!url.dns) return {{url.text(), addresses}};
   std::vector<std::pair<std::string, Addresses>> servers;
   for (const net::SocketAddress& address : addresses) {
-    servers.push_back({(url.tls ? "https://" : "http://") + address.text(), {address}});
+    servers.push_back({std::string{url.scheme()} + "://" + address.text(), {address}});
   }
   return servers;
 }
@@ -237,7 +237,7 @@ std::shared_ptr<const Fleet::Route> Fleet::route_to(const config::ServerUrl& url
     auto& endpoints = route->addresses.emplace_back();
     for (std::size_t i = 0; i < channels; ++i) {
       endpoints[i] = {address, url.peer.text(), url.tls ? plan_.contexts[i] : std::nullopt,
-                      tls_name};
+                      tls_name, url.h2c};
     }
   }
   return route;

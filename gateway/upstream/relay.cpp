@@ -22,7 +22,7 @@ void Relay::attempt(bool repeat) {
   // When one idle connection turns out to be dead, its neighbours are likely to be too.
   const auto reuse = attempts_++ == 0 ? Pool::Reuse::allowed : Pool::Reuse::never;
   const Endpoint& endpoint = lease_->endpoint();
-  stream_ = order_.pool.open(endpoint, *this, order_.timeouts, reuse);
+  stream_ = order_.pool.open(endpoint, *this, order_.timeouts, reuse, order_.sharing);
 
   // A TLS server may refuse a Host other than the name that its certificate was asked for.
   http::Head& request = order_.request;

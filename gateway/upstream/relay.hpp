@@ -45,6 +45,7 @@ class Relay final : http::Stream::Handler {
     bool repeatable = false;
     Wish wish;
     bool from_apiserver = false;  // The reply is an apiserver's, not a pod's that it passes on.
+    Pool::Sharing sharing = Pool::Sharing::in_turn;
   };
 
   explicit Relay(const Order& order) : order_{order} {}
@@ -54,6 +55,7 @@ class Relay final : http::Stream::Handler {
   void send_body();                 // Call it when more of the body, or its end, has arrived.
   void pause(bool paused);
   void cancel();  // The listener hears nothing more.
+  [[nodiscard]] http::Stream& stream() const { return *stream_; }  // Until it is cancelled.
 
  private:
   // A short reply that may say that the server did not run the request.

@@ -47,7 +47,13 @@ class Inference final : public Protocol {
                      "The path has a dot segment, an empty segment, an escaped slash or a "
                      "character that servers read in different ways. Send the plain path."};
     }
-    if (const Route* route = find_route(call.request.path)) call.dialect = route->dialect;
+    if (const Route* route = find_route(call.request.path)) {
+      call.dialect = route->dialect;
+    } else if (call.request.header("content-type").value_or("").starts_with("application/grpc")) {
+      // Its body is a stream of messages, and the next may wait for an answer.
+      call.buffering = Buffering::none;
+      call.bounded_body = false;
+    }
     return std::nullopt;
   }
 
@@ -57,7 +63,7 @@ class Inference final : public Protocol {
                      "The API key is missing or unknown. Send a valid one as Authorization: "
                      "Bearer KEY or as x-api-key: KEY."};
     }
-    if (guarded_ && !passes(call.request.path)) {
+    if (guarded_ && !passes(call)) {
       return Refusal{Reason::no_route,
                      "This path is of no inference API that the gateway knows. To let it through, "
                      "add it to passPaths of the Backend " +
@@ -67,10 +73,12 @@ class Inference final : public Protocol {
   }
 
  private:
-  // Engines serve unguarded control routes beside their API.
-  [[nodiscard]] bool passes(std::string_view path) const {
+  // Engines serve unguarded control routes beside their API, and a tunnel cannot be metered.
+  [[nodiscard]] bool passes(const Call& call) const {
+    const std::string_view path = call.request.path;
     const auto covers = [path](const std::string& prefix) { return has_path_prefix(path, prefix); };
-    return std::ranges::any_of(backend_.pass_paths, covers) || find_route(path) != nullptr;
+    return std::ranges::any_of(backend_.pass_paths, covers) ||
+           (!call.upgrade && find_route(path) != nullptr);
   }
 
   const config::Backend& backend_;
