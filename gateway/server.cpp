@@ -42,12 +42,14 @@ Server::Server(config::Config config, Settings settings)
   admin_.emplace(state_, service_, admin_listener_->is_loopback());
   state_.sources.on_change([this] { control_.post([this] { apply(files_); }); });
   apply(std::move(config));
+  if (followers_.await_first_news()) apply(files_);
 }
 
 void Server::apply(config::Config files) {
   const auto next = std::make_shared<Snapshot>(state_.sources.merge(files), state_,
                                                state_.snapshot().get(), control_);
   files_ = std::move(files);
+  followers_.follow(files_);
   state_.publish(next);
   for (Worker& worker : workers_) worker.adopt(next);
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "gateway/admin/admin.hpp"
+#include "gateway/cluster/followers.hpp"
 #include "gateway/listener.hpp"
 #include "gateway/upstream/monitor.hpp"
 #include "gateway/worker.hpp"
@@ -46,6 +47,7 @@ class Server {
   std::optional<admin::Admin> admin_;
   upstream::Monitor monitor_{state_, service_};
   net::Timer resolver_;
+  cluster::Followers followers_{state_.sources};
 };
 
 }  // namespace fairgate::gateway

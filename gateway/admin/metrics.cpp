@@ -30,6 +30,13 @@ void add_requests(const Series& series, const std::vector<Counters>& workers) {
     series.with("code", std::to_string(status))
         .counter(ours("upstream_replies_total", "Replies that an upstream gave."), replies);
   }
+  for (std::size_t i = 0; i < policy::refuser_names.size(); ++i) {
+    const std::uint64_t refusals =
+        total([i](const Counters& counters) -> auto& { return counters.upstream_refusals[i]; });
+    if (refusals == 0) continue;
+    series.with("reason", std::string{policy::refuser_names[i]})
+        .counter(ours("upstream_refusals_total", "Requests that an apiserver refused."), refusals);
+  }
   series.counter(ours("cut_requests_total", "Requests that ended without a whole reply."),
                  total([](const Counters& counters) -> auto& { return counters.cut; }));
 }

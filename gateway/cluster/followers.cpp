@@ -53,9 +53,10 @@ Followers::Entry Followers::start(const config::Backend& backend,
       std::make_unique<Follower>(backend, timeouts, Follower::Listener{on_objects, on_trouble})};
 }
 
-void Followers::await_first_news() {
+bool Followers::await_first_news() {
   const auto deadline = std::chrono::steady_clock::now() + longest_start;
   for (auto& [name, entry] : by_backend_) entry.first_news.wait_until(deadline);
+  return !by_backend_.empty();
 }
 
 }  // namespace fairgate::cluster

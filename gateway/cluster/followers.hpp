@@ -17,8 +17,8 @@ class Followers {
   // Starts, replaces and stops Followers to suit the configuration.
   void follow(const config::Config& config);
   // Waits a few seconds at most for each to have objects or trouble, so that the first requests
-  // are classified as the cluster would.
-  void await_first_news();
+  // are classified as the cluster would. False if there are none.
+  [[nodiscard]] bool await_first_news();
 
  private:
   struct Entry {

@@ -24,7 +24,7 @@ def program(name: str) -> str:
     """The program's path. Without it the test is skipped, or in CI fails."""
     if path := shutil.which(name, path=PATH):
         return path
-    message = f"{name} is missing: install micromamba, then run ./dev test"
+    message = f"{name} is missing: install micromamba and Go, then run ./dev test"
     if os.environ.get("CI") == "true":
         pytest.fail(message)
     pytest.skip(message)
@@ -62,6 +62,17 @@ def kube_apiserver(folder: Path) -> Iterator[str]:
     program("kube-apiserver")
     port, log = free_ports(3), folder / "start.log"
     command = [str(ROOT / "test/start-apiserver"), str(folder), str(port)]
+    with running(command, log, lambda: "ready:" in log.read_text()):
+        yield f"https://127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def another_apiserver(folder: Path, first: str) -> Iterator[str]:
+    """Yields the URL of one that shares the first's keys and etcd, and stops gracefully."""
+    port, etcd_port = free_ports(), int(first.rpartition(":")[2]) + 1
+    log = folder / f"start-{port}.log"
+    command = ["env", f"ETCD_URL=http://127.0.0.1:{etcd_port}", str(ROOT / "test/start-apiserver")]
+    command += [str(folder), str(port), "--shutdown-delay-duration=2s"]
     with running(command, log, lambda: "ready:" in log.read_text()):
         yield f"https://127.0.0.1:{port}"
 

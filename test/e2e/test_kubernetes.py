@@ -1,0 +1,213 @@
+"""Reviews, watches and the cluster's objects against a mock apiserver, for faults and timing."""
+
+import gzip
+import json
+import struct
+import time
+
+import pytest
+
+from harness.cluster import JSON, REVIEWS
+from harness.gateway import write_objects
+from harness.objects import backend, bearer, level, schema, settings
+from harness.waiting import wait_for
+from harness.wire import Closed
+
+PODS = "/api/v1/pods"
+RESUMED = f"{PODS}?watch=true&resourceVersion=7"
+STREAMED = (
+    f"{PODS}?watch=true&sendInitialEvents=true&allowWatchBookmarks=true"
+    "&resourceVersionMatch=NotOlderThan"
+)
+PROTOBUF = {"Content-Type": "application/vnd.kubernetes.protobuf;stream=watch"}
+
+
+def event(kind, thing):
+    return json.dumps({"type": kind, "object": thing}).encode() + b"\n"
+
+
+ADDED = event("ADDED", {"metadata": {"name": "pod"}})
+BOOKMARK = event("BOOKMARK", {"metadata": {"annotations": {"k8s.io/initial-events-end": "true"}}})
+
+
+def review_of(user):
+    return json.dumps({"status": {"userInfo": {"username": user}}}).encode()
+
+
+def open_watch(kube, upstream, target=RESUMED, fields=JSON):
+    client = kube.start("GET", target)
+    call = upstream.take()
+    call.start_stream(fields)
+    assert client.read_head().status == 200
+    return client, call
+
+
+@pytest.mark.threaded
+def test_one_review_serves_all_who_wait_and_those_who_come_later(serve, upstream):
+    kube = serve(backend(upstream.url, protocol="kubernetes"), "--threads", "3")
+    bodies = [b"", b"small", bytes(2_000_000)] * 2
+    clients = [kube.start("POST", PODS, bearer("key"), body) for body in bodies]
+    review = upstream.take()
+    assert (review.request.target, review.request["Authorization"]) == (REVIEWS, "Bearer key")
+    clients.append(kube.start("GET", PODS, bearer("key")))
+    kube.start("GET", PODS, bearer("key")).reset()
+    assert upstream.is_quiet()
+
+    upstream.handler = lambda call: call.reply(body=b"%d" % len(call.body()))
+    review.reply(201, body=review_of("alice"))
+    assert [int(client.reply().body) for client in clients] == [*map(len, bodies), 0]
+    assert {kube.get(PODS, bearer("key")).status for _ in range(6)} == {200}
+    assert sum(call.request.target == REVIEWS for call in upstream.calls) == 1
+    assert {entry["user"] for entry in kube.access_log(13) if entry.get("status")} == {"alice"}
+
+
+def test_a_rejected_token_is_answered_without_the_apiserver(kube, upstream):
+    upstream.handler = lambda call: call.reply(401)
+    assert {kube.get(PODS, bearer("bad")).refusal for _ in range(5)} == {(401, "unauthorized")}
+    assert len(upstream.calls) == 1
+
+
+@pytest.mark.parametrize("status", [200, 404, 500])
+def test_a_token_that_cannot_be_reviewed_goes_on_as_anonymous(kube, upstream, status):
+    client = kube.start("GET", PODS, bearer("key"))
+    upstream.take().reply(status)
+    call = upstream.take()
+    assert call.request["Authorization"] == "Bearer key"
+    call.reply()
+    assert client.reply().status == 200
+    assert kube.access_log()[0]["user"] == "system:anonymous"
+    wait_for(lambda: f"named no user (status {status})" in kube.stderr, "the warning")
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_streamed_list_arrives_whole_and_then_holds_no_seat(kube, upstream, zipped):
+    events = [gzip.compress(each) if zipped else each for each in [ADDED] * 200 + [BOOKMARK]]
+    fields = {**JSON, "Content-Encoding": "gzip"} if zipped else JSON
+    client, call = open_watch(kube, upstream, STREAMED, fields)
+    for each in events:
+        call.send_chunk(each)
+    assert client.read_chunked(sum(map(len, events))) == b"".join(events)
+    kube.wait_until(seats=0)
+    assert client.is_silent()
+
+
+def test_a_watch_holds_its_seat_while_it_replays(kube, upstream):
+    client, call = open_watch(kube, upstream, STREAMED)
+    call.send_chunk(ADDED)
+    assert client.read_chunk() == ADDED
+    assert kube.metrics().apf("current_executing_seats") == 1
+    call.send_chunk(BOOKMARK[:50])
+    call.send_chunk(BOOKMARK[50:])
+    assert client.read_chunked(len(BOOKMARK)) == BOOKMARK
+    assert kube.metrics().apf("current_executing_seats") == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "whole"), [(JSON, ADDED), (PROTOBUF, struct.pack(">I", 9) + b"k8s\n\0\0\0\1\n")]
+)
+def test_a_watch_whose_server_is_lost_ends_between_events(kube, upstream, fields, whole):
+    client, call = open_watch(kube, upstream, fields=fields)
+    call.send_chunk(whole + whole[:-3])
+    call.wire.close()
+    assert b"".join(iter(client.read_chunk, b"")) == whole
+
+
+def test_a_lost_watch_with_no_event_lasts_a_second(kube, upstream):
+    start = time.monotonic()
+    client, call = open_watch(kube, upstream)
+    call.wire.reset()
+    assert client.read_chunk() == b""
+    assert time.monotonic() - start > 1
+
+
+def test_an_unfinished_event_is_not_held_for_ever(kube, upstream):
+    client, call = open_watch(kube, upstream)
+    call.send_chunk(b"{")
+    assert client.read_chunk() == b"{"
+
+
+def test_a_list_whose_server_is_lost_fails(kube, upstream):
+    client, call = open_watch(kube, upstream, PODS)
+    call.send_chunk(b"{}\n")
+    call.wire.close()
+    with pytest.raises(Closed):
+        b"".join(iter(client.read_chunk, b""))
+
+
+def test_a_write_pays_for_the_watches_that_are_open(serve, upstream):
+    kube = serve(backend(upstream.url, protocol="kubernetes"), "--debug-headers")
+    watches = [open_watch(kube, upstream) for _ in range(25)]
+    upstream.answer_all()
+
+    def seats():
+        reply = kube.start("PUT", "/api/v1/namespaces/a/pods/b", body=b"{}").reply()
+        return reply["X-Fairgate-Seats"]
+
+    assert seats() == "3"
+    for client, _ in watches:
+        client.reset()
+    wait_for(lambda: seats() == "1", "the watches to be counted out")
+
+
+def test_the_apiservers_429_is_its_own(kube, upstream):
+    upstream.handler = lambda call: call.reply(429, {"Retry-After": "7"})
+    reply = kube.get(PODS)
+    assert (reply.refusal, reply["Retry-After"]) == ((429, None), "7")
+    assert kube.access_log()[0]["reason"] == "throttle"
+    assert kube.metrics().total("fairgate_upstream_refusals_total", reason="throttle") == 1
+
+
+def test_the_last_objects_stay_while_the_cluster_is_away(serve, upstream, tmp_path):
+    def stored(thing, version):
+        metadata = {**thing["metadata"], "uid": f"uid-{version}", "resourceVersion": version}
+        return {"metadata": metadata, "spec": {**thing["spec"], "fromANewerVersion": True}}
+
+    items = {
+        "flowschemas": [stored(schema("all", "system:unauthenticated"), "1")],
+        "prioritylevelconfigurations": [stored(level("all", 1), "2")],
+    }
+    watches = {}
+
+    def answer(call):
+        resource, _, query = call.request.target.rpartition("/")[2].partition("?")
+        if resource not in items:
+            assert "Authorization" not in call.request
+            return call.reply()
+        assert call.request["Authorization"] == "Bearer own"
+        if items[resource] is None:
+            return call.reply(503)
+        if query:
+            call.start_stream(JSON)
+            return watches.update({resource: call})
+        listed = {"metadata": {"resourceVersion": "5"}, "items": items[resource]}
+        return call.reply(body=json.dumps(listed).encode())
+
+    upstream.handler = answer
+    config = {
+        "clusters": [{"name": "c", "cluster": {"server": upstream.url}}],
+        "users": [{"name": "u", "user": {"token": "own"}}],
+        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "x",
+    }
+    credentials = {"kubeconfig": str(write_objects(tmp_path / "config", [config]))}
+    listeners = {"listeners": [{"address": "127.0.0.1:0"}]}
+    kube = serve(
+        backend(upstream.url, protocol="kubernetes", credentials=credentials), settings(**listeners)
+    )
+
+    def uid():
+        return kube.get("/api")["X-Kubernetes-PF-FlowSchema-UID"]
+
+    assert uid() == "uid-1"
+    watch = wait_for(lambda: watches.get("flowschemas"), "the watch")
+    assert "resourceVersion=5" in watch.request.target
+    watch.send_chunk(event("MODIFIED", stored(schema("all", "system:unauthenticated"), "6")))
+    wait_for(lambda: uid() == "uid-6", "the change")
+
+    items["flowschemas"] = None
+    watch.send_chunk(event("ERROR", {"kind": "Status", "code": 410}))
+    wait_for(lambda: "the last ones stay in force" in kube.stderr, "the warning")
+    assert uid() == "uid-6"
+
+    items["flowschemas"] = []
+    wait_for(lambda: uid() != "uid-6", "the new list")
