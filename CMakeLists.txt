@@ -12,6 +12,7 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(apf)
+add_subdirectory(ratelimit)
 add_subdirectory(config)
 add_subdirectory(gateway)
 add_subdirectory(cmd)

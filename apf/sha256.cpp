@@ -15,4 +15,11 @@ Sha256 sha256(std::string_view text) {
   return hash;
 }
 
+void append_fingerprint(std::string_view text, std::string& out) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  const Sha256 hash = sha256(text);
+  out += "sha256:";
+  for (std::size_t i = 0; i < 12; ++i) out.append({digits[hash[i] >> 4U], digits[hash[i] & 15U]});
+}
+
 }  // namespace fairgate

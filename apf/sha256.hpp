@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace fairgate {
@@ -10,5 +11,8 @@ namespace fairgate {
 using Sha256 = std::array<std::uint8_t, 32>;
 
 [[nodiscard]] Sha256 sha256(std::string_view text);
+
+// `sha256:` and the first 24 hexadecimal digits, which tell texts apart without showing them.
+void append_fingerprint(std::string_view text, std::string& out);
 
 }  // namespace fairgate

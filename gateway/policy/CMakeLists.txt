@@ -1,1 +1,2 @@
-fairgate_library(policy PUBLIC apf config PRIVATE PkgConfig::xxhash fmt::fmt nlohmann_json::nlohmann_json)
+fairgate_library(policy PUBLIC apf ratelimit config
+                 PRIVATE PkgConfig::xxhash simdjson::simdjson fmt::fmt nlohmann_json::nlohmann_json)

@@ -1,0 +1,56 @@
+// The part of a Ticket that the RateLimits grant. It takes a Bill through the lock and the waits
+// that the Bill asks for, on the request's own thread.
+#pragma once
+
+#include "gateway/admission/books.hpp"
+#include "gateway/net/loop.hpp"
+#include "gateway/net/recycled.hpp"
+#include "gateway/policy/limits/bill.hpp"
+#include "gateway/policy/limits/words.hpp"
+
+namespace fairgate::admission {
+
+class Allowance final : public net::Recycled<Allowance> {
+ public:
+  class Owner {
+   public:
+    virtual void on_allowed() = 0;
+    virtual void on_limited(const policy::Refusal& refusal) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Allowance(net::Loop& loop, Owner& owner, Books& books, const policy::Bill::Order& order);
+
+  // Takes nothing. The owner hears only of a refusal.
+  void screen();
+  // The owner hears one answer, at once or later.
+  void request();
+  // If the stream cannot have more, the owner hears so, but never during this call.
+  void meter(std::int64_t tokens);
+  // With no tokens, the call was never forwarded. The owner hears nothing more.
+  void settle(std::optional<std::int64_t> tokens);
+
+  void add_fields(const policy::AddField& add) const { add_limit_fields(bill_, decided_, add); }
+
+ private:
+  enum class Stage : std::uint8_t { screening, asking, pacing, running, asking_more, settled };
+
+  void ask();
+  void follow(const policy::Ruling& ruling);
+  void on_timer();
+  void run();
+  [[nodiscard]] policy::Clocks clocks() const;
+
+  net::Loop& loop_;
+  Owner& owner_;
+  Books& books_;
+  policy::Bill bill_;
+  net::Timer timer_;
+  policy::Clocks decided_;
+  std::int64_t metered_ = 0;
+  Stage stage_ = Stage::screening;
+};
+
+}  // namespace fairgate::admission

@@ -1,0 +1,134 @@
+// What one call owes the RateLimits that apply to it: reserved all or nothing before it queues,
+// enlarged while it streams, and settled at its end. Every call that takes Clocks works on the
+// counters, and is made under the limits' lock.
+//
+// With local limits alone the order is `take`, perhaps `ask_for_more` and `take` again, `settle`.
+// With global ones, each `take` follows a `check` and the store's answer.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory_resource>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "gateway/policy/limits/limits.hpp"
+#include "gateway/policy/refusal.hpp"
+
+namespace fairgate::policy {
+
+// The part of a bill that falls on one counter.
+struct Charge {
+  // Values of `used`: the key could get no counter, or the store has not been asked.
+  static constexpr double no_room = std::numeric_limits<double>::infinity();
+  static constexpr double unknown = -no_room;
+
+  const Limit& limit;
+  const std::shared_ptr<const Measure>& measure;
+  std::string_view key;
+  ratelimit::Span period;  // Of a quota.
+
+  double amount = 0;   // What is asked for now.
+  double weight = 1;   // How many times that counts against `used`.
+  double ceiling = 0;  // The most that may be in use for that to be granted.
+  double used = unknown;  // What was in use before.
+  double granted = 0;  // Of `amount`, by the last `take`.
+  double taken = 0;    // All that has been granted.
+  double counted = 0;  // What the local counter was charged for that.
+
+  // Of a global quota, what the store has said was settled, and when by its clock.
+  double settled = 0;
+  Duration settled_as_of{};
+
+  [[nodiscard]] bool fits() const { return used <= ceiling; }
+  [[nodiscard]] Duration time_to_drain() const {
+    return measure->rule.time_to_drain(used, measure->rule.ceiling(amount * weight));
+  }
+  // A shadow limit counts what is past it too, except in a bucket, which would never recover.
+  [[nodiscard]] bool counts_anyway() const {
+    return limit.settings.shadow && !measure->is(ratelimit::Rule::Kind::bucket);
+  }
+  // What stays charged for a call that used so many tokens, or was never forwarded.
+  [[nodiscard]] double final_amount(std::optional<std::int64_t> tokens) const;
+};
+
+struct Ruling {
+  enum class Kind : std::uint8_t {
+    granted,    // Go on after `delay`.
+    ask_again,  // After `delay`. Nothing was taken.
+    refused,
+  };
+  Kind kind = Kind::granted;
+  Duration delay{};
+  Verdict refusal;
+};
+
+class Bill {
+ public:
+  enum class Knowledge : std::uint8_t { head, whole_request };
+  // Who says how much of a global limit is in use.
+  enum class Source : std::uint8_t {
+    store,      // It has filled in `used` and `settled`, and has taken its part if all fitted.
+    own_share,  // This replica, which counts each use once for every replica.
+    nobody,     // The call is refused.
+  };
+
+  // All but `applying` outlive the bill.
+  struct Order {
+    const Limits& limits;
+    std::span<const Limit* const> applying;
+    const config::Backend& backend;
+    const Call& call;
+    // From the head alone, a bill has only what the body cannot change.
+    Knowledge knowledge = Knowledge::whole_request;
+  };
+
+  Bill(const Order& order, Instant now);
+  Bill(const Bill&) = delete;
+
+  [[nodiscard]] bool has_global() const { return has_global_; }
+  [[nodiscard]] std::span<Charge> charges() { return charges_; }
+  [[nodiscard]] std::span<const Charge> charges() const { return charges_; }
+  [[nodiscard]] const Call& call() const { return call_; }
+
+  // Takes nothing. Global limits have a say only if the store has been `heard`.
+  [[nodiscard]] Ruling check(const Clocks& now, bool heard = false);
+  [[nodiscard]] Ruling take(const Clocks& now, Source source = Source::own_share);
+
+  [[nodiscard]] bool covers(std::int64_t tokens) const { return tokens <= reserved_; }
+  // Makes the next `take` be for a stream that has used so many tokens, and for some to come.
+  void ask_for_more(std::int64_t tokens);
+  // With no tokens, the call was never forwarded and costs nothing.
+  [[nodiscard]] bool needs_settling(std::optional<std::int64_t> tokens) const;
+  void settle(std::optional<std::int64_t> tokens, const Clocks& now);
+
+ private:
+  void add_charges(const Limit& limit, bool with_tokens);
+  void ask_for_tokens(std::int64_t tokens);
+  void read_counters(const Clocks& now, std::optional<Source> source);
+  [[nodiscard]] Ruling judge(const Clocks& now, std::optional<Source> source);
+  [[nodiscard]] Verdict forbid(const Limit& limit) const;
+  [[nodiscard]] std::optional<Ruling> try_otherwise(const Charge& short_of, Instant now);
+  [[nodiscard]] Duration pace();
+  void count_shadow_hits();
+
+  std::array<std::byte, 768> block_;  // Enough for a few limits; more comes from the heap.
+  std::pmr::monotonic_buffer_resource storage_{block_.data(), block_.size()};
+  std::pmr::vector<const Limit*> limits_{&storage_};
+  std::pmr::vector<Charge> charges_{&storage_};
+  const config::TokenCost& cost_;
+  const Call& call_;
+  Instant began_;
+  std::int32_t replicas_;
+  std::int64_t reserved_ = INT64_MAX;  // Tokens. All there are, if no limit counts them.
+  std::int64_t asked_ = 0;             // Tokens, beyond those.
+  std::int64_t needed_ = 0;            // The part of those that a stream has used already.
+  bool has_global_ = false;
+  bool running_ = false;
+};
+
+}  // namespace fairgate::policy

@@ -1,0 +1,1 @@
+fairgate_library(ratelimit PRIVATE PkgConfig::xxhash)
