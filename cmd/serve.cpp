@@ -41,7 +41,8 @@ int run_gateway(const config::Options& options, const ServeOptions& serving,
   if (!loaded.config) return 1;
 
   const log::Session log{serving.log_format, serving.log_level};
-  gateway::Server server{std::move(*loaded.config),
+  gateway::Server server{options,
+                         std::move(loaded),
                          {.threads = serving.threads.value_or(gateway::usable_cpus()),
                           .debug_headers = serving.debug_headers,
                           .access_log = serving.access_log}};

@@ -260,8 +260,16 @@ void Exchange::send_reply_end(const http::Head* trailers) {
   end();
 }
 
+void Exchange::drain() {
+  if (!watch_ || watch_ending_ || phase_ == Phase::ended) return;
+  if (worker_.state.lifecycle.watch_pacer.take_turn(loop().now())) end_watch();
+}
+
+// Ends an established watch between two events, so that an informer resumes it elsewhere. It may
+// take up to about a second. False if this is no such watch.
 bool Exchange::end_watch() {
   if (!watch_ || phase_ == Phase::ended) return false;
+  watch_ending_ = true;
   relay_->cancel();
   watch_->finish(false);
   return true;

@@ -26,9 +26,7 @@ class Exchange final : public net::Resident,
  public:
   Exchange(Worker& worker, http::StreamPtr client, const http::Peer& peer);
 
-  // Ends an established watch between two events, so that an informer resumes it elsewhere. It may
-  // take up to about a second. False if this is no such watch.
-  bool end_watch();
+  void drain() override;
 
  private:
   enum class Phase : std::uint8_t { identifying, reading, queued, forwarded, ended };
@@ -56,6 +54,7 @@ class Exchange final : public net::Resident,
 
   // A watch's reply takes this way round.
   void on_events(std::string_view bytes) override { send_reply_data(bytes); }
+  bool end_watch();
   void on_replayed() override { ticket_.release_seats(); }
   void on_watch_over() override { send_reply_end(nullptr); }
   [[nodiscard]] bool is_behind() const override { return client_->unsent() > 0; }
@@ -98,6 +97,7 @@ class Exchange final : public net::Resident,
   Instant arrived_;
   record::Outcome outcome_;
   Phase phase_ = Phase::identifying;
+  bool watch_ending_ = false;
 };
 
 }  // namespace fairgate::gateway

@@ -46,6 +46,13 @@ Refusal body_too_large(std::size_t limit) {
           fmt::format("The request's body is too large. Send at most {} bytes.", limit)};
 }
 
+Refusal too_many_connections() {
+  return {Reason::unavailable,
+          "The gateway has no room for another connection. Reuse one that is open, or try again "
+          "in 1 s.",
+          1s};
+}
+
 Refusal buffers_full() {
   return {Reason::unavailable,
           "The gateway's buffers are full, and you hold most of them. Keep fewer large requests "

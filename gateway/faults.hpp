@@ -13,5 +13,6 @@ namespace fairgate::gateway {
 [[nodiscard]] policy::Refusal upstream_fault(const http::Fault& fault, const policy::Call& call);
 [[nodiscard]] policy::Refusal body_too_large(std::size_t limit);
 [[nodiscard]] policy::Refusal buffers_full();
+[[nodiscard]] policy::Refusal too_many_connections();
 
 }  // namespace fairgate::gateway

@@ -14,7 +14,7 @@ namespace fairgate::gateway {
 // Raises the limit on descriptors as far as is allowed, and returns it.
 std::size_t raise_descriptor_limit();
 
-// Delivers SIGINT and SIGTERM on a loop.
+// Delivers SIGHUP, SIGINT and SIGTERM on a loop.
 class Signals final : net::Loop::Watcher {
  public:
   // Call it before any thread is started, so that all inherit the mask.

@@ -1,6 +1,7 @@
 #include "gateway/server.hpp"
 
 #include <algorithm>
+#include <csignal>
 
 #include "gateway/log.hpp"
 #include "gateway/net/loop_thread.hpp"
@@ -11,36 +12,40 @@ namespace {
 
 constexpr Duration resolve_interval = std::chrono::seconds{5};
 constexpr std::size_t max_admin_connections = 64;
-constexpr std::size_t other_descriptors = 64 + max_admin_connections;
 
-// A client's connection may need one to an upstream as well.
-std::size_t connection_limit(const config::Bounds& bounds, std::size_t descriptors) {
-  if (bounds.connections != 0) return bounds.connections;
-  return (descriptors - std::min(other_descriptors, descriptors / 2)) / 2;
-}
-
-// Adds one to each count for as long as the result lives.
-template <class... Counts>
-std::shared_ptr<void> count_in(Counts&... counts) {
-  (++counts, ...);
-  return {nullptr, [&counts...](void*) { (--counts, ...); }};
+// The first setting that differs and is fixed for the life of the process, or nothing.
+const char* fixed_difference(const config::Gateway& running, const config::Gateway& wanted) {
+  const auto same_socket = [](const config::Listener& a, const config::Listener& b) {
+    return a.address == b.address && a.tls.has_value() == b.tls.has_value();
+  };
+  if (!std::ranges::equal(running.listeners, wanted.listeners, same_socket)) {
+    return "the listeners' addresses, or which of them have tls,";
+  }
+  if (!same_socket(running.admin.listener, wanted.admin.listener)) {
+    return "admin.address, or whether admin has tls,";
+  }
+  return running.state_dir != wanted.state_dir ? "stateDir" : nullptr;
 }
 
 }  // namespace
 
-Server::Server(config::Config config, Settings settings)
+Server::Server(const config::Options& options, config::Loaded loaded, Settings settings)
     : state_{std::move(settings)},
-      descriptors_{raise_descriptor_limit()},
-      resolver_{control_, [this] { resolve_names(); }} {
+      resolver_{control_, [this] { resolve_names(); }},
+      reloader_{control_, options, loaded.files, state_.lifecycle,
+                [this](config::Config files) { return reload(std::move(files)); }} {
+  config::Config config = std::move(loaded.config).value();
   for (std::size_t i = 0; i < state_.settings.threads; ++i) workers_.emplace_back(state_, i);
   for (const config::Listener& listener : config.gateway.listeners) {
-    listeners_.emplace_back(listener, workers_.front().loop,
-                            [this](http::Accepted accepted) { hand_over(std::move(accepted)); });
+    listeners_.emplace_back(
+        listener, workers_.front().loop,
+        [this](http::Accepted accepted) { reception_.receive(std::move(accepted)); },
+        [this] { reception_.on_out_of_descriptors(); });
   }
   admin_listener_.emplace(config.gateway.admin.listener, service_,
                           [this](http::Accepted accepted) { serve_admin(std::move(accepted)); });
   admin_.emplace(state_, service_, admin_listener_->is_loopback());
-  state_.sources.on_change([this] { control_.post([this] { apply(files_); }); });
+  state_.sources.on_change([this] { control_.post([this] { rebuild(); }); });
   apply(std::move(config));
   if (followers_.await_first_news()) apply(files_);
 }
@@ -54,15 +59,39 @@ void Server::apply(config::Config files) {
   for (Worker& worker : workers_) worker.adopt(next);
 }
 
+bool Server::reload(config::Config files) {
+  if (files == files_) return false;
+  if (const char* setting = fixed_difference(files_.gateway, files.gateway)) {
+    throw std::runtime_error{fmt::format("changing {} needs a restart", setting)};
+  }
+  std::vector<std::pair<Listener*, std::shared_ptr<const Listener::Tls>>> prepared;
+  for (Listener& listener : listeners_) {
+    prepared.emplace_back(&listener, listener.prepare(files.gateway.listeners[prepared.size()]));
+  }
+  prepared.emplace_back(&*admin_listener_, admin_listener_->prepare(files.gateway.admin.listener));
+  apply(std::move(files));
+  for (auto& [listener, tls] : prepared) listener->adopt(std::move(tls));
+  return true;
+}
+
+void Server::rebuild() {
+  try {
+    apply(files_);
+  } catch (const std::runtime_error& error) {
+    log::error("cannot apply the changed FlowSchemas and levels: {}", error.what());
+  }
+}
+
 void Server::run() {
-  const Signals signals{control_, [this](int) { control_.stop(); }};
+  const Signals signals{control_, [this](int signal) {
+                          signal == SIGHUP ? reloader_.reload_now() : drain_.on_signal(signal);
+                        }};
   const net::LoopThread service{service_, "service"};
   std::list<net::LoopThread> threads;
   for (Worker& worker : workers_) threads.emplace_back(worker.loop, "worker");
   resolver_.expire_after(resolve_interval);
   announce();
   control_.run();
-  log::info("stopping");
 }
 
 void Server::announce() const {
@@ -76,20 +105,11 @@ void Server::announce() const {
   log::info("admin on {}", admin_listener_->url());
 }
 
-void Server::hand_over(http::Accepted accepted) {
-  const auto snapshot = state_.snapshot();
-  if (state_.connections >= connection_limit(snapshot->gateway().bounds, descriptors_)) return;
-  Worker& worker = *std::ranges::min_element(
-      workers_, {}, [](const Worker& candidate) { return candidate.connections.load(); });
-  accepted.slot = count_in(state_.connections, worker.connections);
-  worker.loop.post([&worker, moved = std::make_shared<http::Accepted>(std::move(accepted))] {
-    new http::Http1Server{worker.loop, worker, std::move(*moved),
-                          worker.snapshot->gateway().timeouts};
-  });
-}
-
 void Server::serve_admin(http::Accepted accepted) {
-  if (admin_connections_ >= max_admin_connections) return;
+  if (admin_connections_ >= max_admin_connections &&
+      shed_idle_connections(service_, accepted.peer.ip()) == 0) {
+    return;
+  }
   accepted.slot = count_in(admin_connections_);
   new http::Http1Server{service_, *admin_, std::move(accepted),
                         state_.snapshot()->gateway().timeouts};

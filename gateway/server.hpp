@@ -11,7 +11,8 @@
 
 #include "gateway/admin/admin.hpp"
 #include "gateway/cluster/followers.hpp"
-#include "gateway/listener.hpp"
+#include "gateway/drain.hpp"
+#include "gateway/reloader.hpp"
 #include "gateway/upstream/monitor.hpp"
 #include "gateway/worker.hpp"
 
@@ -19,10 +20,11 @@ namespace fairgate::gateway {
 
 class Server {
  public:
-  // Binds every address. Throws std::runtime_error, saying what could not be used.
-  Server(config::Config config, Settings settings);
+  // `loaded` is a configuration that `options` gave. Binds every address. Throws
+  // std::runtime_error, saying what could not be used.
+  Server(const config::Options& options, config::Loaded loaded, Settings settings);
 
-  // Serves until SIGINT or SIGTERM. See Signals::block.
+  // Serves until it has drained. See Signals::block.
   void run();
 
   [[nodiscard]] const Listener& first_listener() const { return listeners_.front(); }
@@ -30,23 +32,26 @@ class Server {
 
  private:
   void apply(config::Config files);
-  void hand_over(http::Accepted accepted);
+  bool reload(config::Config files);
+  void rebuild();
   void serve_admin(http::Accepted accepted);
   void resolve_names();
   void announce() const;
 
   State state_;
   config::Config files_;  // What is in force, without the objects of other sources.
-  std::size_t descriptors_;
   std::atomic<std::size_t> admin_connections_ = 0;
   net::Loop control_;
   net::Loop service_;
   std::list<Worker> workers_;
+  Reception reception_{state_, workers_};
   std::list<Listener> listeners_;
   std::optional<Listener> admin_listener_;
   std::optional<admin::Admin> admin_;
   upstream::Monitor monitor_{state_, service_};
   net::Timer resolver_;
+  Reloader reloader_;
+  Drain drain_{state_, control_, workers_, listeners_, reception_};
   cluster::Followers followers_{state_.sources};
 };
 

@@ -12,6 +12,7 @@
 #include "gateway/cluster/ledger.hpp"
 #include "gateway/identity/identifier.hpp"
 #include "gateway/identity/reviewer.hpp"
+#include "gateway/lifecycle.hpp"
 #include "gateway/policy/policy.hpp"
 #include "gateway/record/access_log.hpp"
 #include "gateway/record/counters.hpp"
@@ -39,6 +40,7 @@ class State {
 
   const Settings settings;
   Sources sources;
+  Lifecycle lifecycle;
   admission::BufferBudget buffers;
   admission::LongRunningCount long_running = 0;
   std::atomic<std::size_t> connections = 0;

@@ -30,6 +30,13 @@ struct Page {
 
 Page ok(const Query& /*query*/) { return {"ok\n"}; }
 
+Page readiness(const Query& query) {
+  gateway::Lifecycle& lifecycle = query.state.lifecycle;
+  if (lifecycle.stopping) return {.body = "stopping\n", .status = 503};
+  lifecycle.readiness_asked_at = query.loop.now();
+  return ok(query);
+}
+
 Page metrics(const Query& query) {
   return {scrape(query.state, query.snapshot, query.loop), "text/plain; version=0.0.4"};
 }
@@ -82,7 +89,7 @@ struct Route {
 constexpr auto routes = std::to_array<Route>({
     {"/", index},
     {"/livez", ok, true},
-    {"/readyz", ok, true},
+    {"/readyz", readiness, true},
     {"/metrics", metrics, true},
     {"/debug/api_priority_and_fairness/dump_priority_levels", levels_dump},
     {"/debug/api_priority_and_fairness/dump_queues", queues_dump},

@@ -41,7 +41,23 @@ void add_requests(const Series& series, const std::vector<Counters>& workers) {
                  total([](const Counters& counters) -> auto& { return counters.cut; }));
 }
 
+void add_lifecycle(const Series& series, const gateway::Lifecycle& lifecycle) {
+  constexpr Metric reloads = ours("config_reloads_total", "Reloads of the configuration's files.");
+  series.with("result", "success").counter(reloads, lifecycle.reloads);
+  series.with("result", "failure").counter(reloads, lifecycle.failed_reloads);
+  series.gauge(ours("config_last_reload_successful", "0 while the files are not what is in force."),
+               lifecycle.files_in_force.load());
+  series.gauge(ours("draining", "1 once the gateway is stopping."), lifecycle.stopping.load());
+  series.counter(ours("refused_connections_total", "Connections that found no room."),
+                 lifecycle.refused_connections);
+  series.counter(ours("shed_connections_total", "Idle connections closed to make room."),
+                 lifecycle.shed_connections);
+  series.counter(ours("descriptor_shortages_total", "Times that the limit on open files was hit."),
+                 lifecycle.descriptor_shortages);
+}
+
 void add_process(const Series& series, const gateway::State& state) {
+  add_lifecycle(series, state.lifecycle);
   series.gauge(ours("connections", "Open client connections."), state.connections.load());
   series.gauge(ours("buffered_bytes", "Bytes counted against bounds.bufferBytes."),
                state.buffers.held());

@@ -74,6 +74,7 @@ void Http1Server::pass_to_http2(std::string_view bytes) {
   auto* next = new Http2Server{loop(),           std::move(transport_), service_,
                                std::move(peer_), std::move(slot_),      timeouts_};
   if (!bytes.empty()) next->on_bytes(unread_.append(bytes));
+  if (leaving_) next->drain();
 }
 
 void Http1Server::on_bytes(std::string_view bytes) {
@@ -135,7 +136,7 @@ void Http1Server::send_head(const Head& reply) {
     if (old_client_) return;
     if (reply.status == 100) awaits_continue_ = false;
   } else {
-    if (received_ != Progress::ended && !can_skip_request_body()) keep_alive_ = false;
+    if (leaving_ || (received_ != Progress::ended && !can_skip_request_body())) keep_alive_ = false;
     if (reply.has_body && !head_request_) {
       const Framing unsized = old_client_ ? Framing::until_close : Framing::chunked;
       framing = reply.content_length ? Framing::length : unsized;
@@ -193,6 +194,7 @@ void Http1Server::advance() {
   if (!transport_->is_open()) return close();
   paused_ = false;
   transport_->pause(false);
+  idle_since_ = loop().now();
   if (streaming_ && keep_alive_) {
     if (received_ != Progress::ended && !at_eof_) return set_timeout(linger_per_read);
     streaming_ = false;
@@ -211,7 +213,22 @@ void Http1Server::advance() {
   }
 }
 
+// HTTP/1.1 can say goodbye only in a reply. Closing without one could cross a request, so it is for
+// connections that have gone quiet.
+void Http1Server::drain() {
+  leaving_ = true;
+  const auto since = idle_since();
+  if (since && loop().now() - *since >= idle_grace && unread_.empty()) close();
+}
+
+std::optional<Instant> Http1Server::idle_since() const {
+  const bool busy =
+      handler_ != nullptr || received_ == Progress::body || unsent() > 0 || transport_->may_read();
+  return busy ? std::nullopt : std::optional{idle_since_};
+}
+
 void Http1Server::on_drained() {
+  idle_since_ = loop().now();
   if (lingering_) {
     if (at_eof_) return close();
     if (linger_end_ == Instant{}) linger_end_ = loop().now() + linger_in_all;

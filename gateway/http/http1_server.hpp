@@ -6,6 +6,7 @@
 
 #include "config/config.hpp"
 #include "gateway/http/http1_connection.hpp"
+#include "gateway/http/inbound.hpp"
 
 namespace fairgate::http {
 
@@ -17,12 +18,17 @@ struct Accepted {
   std::shared_ptr<void> slot;  // Counts against the bound on connections until it is let go of.
 };
 
-class Http1Server final : public Http1Connection {
+class Http1Server final : public Http1Connection, public Inbound {
  public:
   Http1Server(net::Loop& loop, Service& service, Accepted accepted,
               const config::Timeouts& timeouts);
 
   void send_head(const Head& reply) override;
+  void drain() override;
+
+  [[nodiscard]] const Peer& peer() const override { return peer_; }
+  [[nodiscard]] std::optional<Instant> idle_since() const override;
+  void close_idle() override { close(); }
 
  private:
   void release() override;
@@ -55,6 +61,7 @@ class Http1Server final : public Http1Connection {
   std::shared_ptr<void> slot_;
   config::Timeouts timeouts_;
   net::Deferred advancer_;
+  Instant idle_since_ = loop().now();
   Instant linger_end_;
   std::optional<std::uint64_t> request_length_;
   std::uint8_t early_bytes_ = 0;  // Of the next status line, sent to probe the client.
@@ -65,6 +72,7 @@ class Http1Server final : public Http1Connection {
   bool head_request_ = false;
   bool awaits_continue_ = false;
   bool keep_alive_ = true;
+  bool leaving_ = false;  // The next reply is the last.
   bool faulted_ = false;
   bool at_eof_ = false;
   bool doubted_ = false;  // The client hung up during the reply, and nothing was sent since.

@@ -35,6 +35,7 @@ class Http2Connection : public net::Resident, public net::Transport::Handler {
   virtual void on_over(std::string_view /*cause*/) {}  // Comes once, before the streams hear of it.
 
   [[nodiscard]] std::size_t open_streams() const { return open_streams_; }
+  [[nodiscard]] bool has_unsent() const { return transport_->unsent() > 0; }
   [[nodiscard]] bool is_encrypted() const { return transport_->tls() != nullptr; }
   [[nodiscard]] bool is_deaf() const { return deaf_; }  // It is ending, and reads no more.
   void say_goodbye(std::uint32_t code);  // Sends GOAWAY and closes, whatever is still open.

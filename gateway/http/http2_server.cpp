@@ -99,7 +99,12 @@ void Http2Server::wrote(const nghttp2_frame& frame) {
   }
 }
 
+std::optional<Instant> Http2Server::idle_since() const {
+  return open_streams() > 0 || has_unsent() ? std::nullopt : std::optional{idle_since_};
+}
+
 void Http2Server::on_idle() {
+  idle_since_ = loop().now();
   if (leaving_ == Leaving::no) timer_.expire_after(timeouts_.idle);
 }
 

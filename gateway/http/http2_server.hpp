@@ -3,16 +3,21 @@
 
 #include "config/config.hpp"
 #include "gateway/http/http2_connection.hpp"
+#include "gateway/http/inbound.hpp"
 
 namespace fairgate::http {
 
-class Http2Server final : public Http2Connection {
+class Http2Server final : public Http2Connection, public Inbound {
  public:
   // `transport` is open. `slot` is held for as long as the connection.
   Http2Server(net::Loop& loop, std::unique_ptr<net::Transport> transport, Service& service,
               Peer peer, std::shared_ptr<void> slot, const config::Timeouts& timeouts);
 
-  void drain(Instant /*by*/) override { begin_leaving(); }
+  void drain() override { begin_leaving(); }
+
+  [[nodiscard]] const Peer& peer() const override { return peer_; }
+  [[nodiscard]] std::optional<Instant> idle_since() const override;
+  void close_idle() override { on_broken("its place was needed"); }
 
  private:
   class Request;
@@ -36,6 +41,7 @@ class Http2Server final : public Http2Connection {
   Peer peer_;
   std::shared_ptr<void> slot_;
   config::Timeouts timeouts_;
+  Instant idle_since_ = loop().now();
   Instant waste_forgiven_;  // When the frames that served no request will all be forgotten.
   Leaving leaving_ = Leaving::no;
 };

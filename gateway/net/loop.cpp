@@ -98,6 +98,12 @@ void Loop::delete_residents() {
   }
 }
 
+std::vector<Resident*> Loop::residents() {
+  std::vector<Resident*> all;
+  for (Resident& resident : residents_) all.push_back(&resident);
+  return all;
+}
+
 bool Loop::watch(const Descriptor& descriptor, Watcher& watcher) {
   epoll_event event{.events = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, .data = {.ptr = &watcher}};
   return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor.get(), &event) == 0;

@@ -104,8 +104,8 @@ class Resident : public ListHook<Resident> {
   virtual ~Resident() = default;
   [[nodiscard]] Loop& loop() const { return loop_; }
 
-  // The process is stopping: take no new work, and end what would never end by itself at `by`.
-  virtual void drain(Instant /*by*/) {}
+  // The process is stopping: take no new work, and wind down. It comes again and again.
+  virtual void drain() {}
 
  protected:
   void dispose();  // Deletes the object at the end of this turn.
@@ -134,6 +134,9 @@ class Loop {
 
   // Reports each change of readiness until the descriptor is closed. False if the kernel refuses.
   [[nodiscard]] bool watch(const Descriptor& descriptor, Watcher& watcher);
+
+  // The pointers are good for the rest of this turn.
+  [[nodiscard]] std::vector<Resident*> residents();
 
   [[nodiscard]] Instant now() const { return now_; }  // As of the start of this turn.
   [[nodiscard]] std::span<char> read_buffer() { return read_buffer_; }

@@ -133,7 +133,6 @@ def test_across_threads_seats_are_never_exceeded_and_replies_never_mixed(serve, 
 
 
 @pytest.mark.threaded
-@pytest.mark.xfail(reason="SIGTERM does not drain yet", strict=True)
 def test_sigterm_lets_running_and_queued_requests_finish(serve, upstream):
     gateway = serve(backend(upstream.url, seats=1), "--threads", "4")
     idle = gateway.connect()
