@@ -7,6 +7,7 @@
 
 #include "config/load.hpp"
 #include "gateway/log.hpp"
+#include "gateway/policy/explanation.hpp"
 
 namespace fairgate::cmd {
 
@@ -21,16 +22,7 @@ struct ServeOptions {
   std::string write_kubeconfig;
 };
 
-struct Question {
-  std::string method;
-  std::string target;
-  std::string user;
-  std::vector<std::string> groups;
-  std::string host;
-  std::string address = "127.0.0.1";
-  std::vector<std::string> headers;  // Each as `Name: value`.
-  std::string model;
-};
+using policy::Question;
 
 int serve(const config::Options& options, const ServeOptions& serving);
 int demo(config::Options options, ServeOptions serving);
