@@ -61,8 +61,8 @@ struct Dimension {
 };
 
 // Appends the request's value in that dimension. An anonymous user is `system:anonymous@ADDRESS`;
-// a group is the first in sorted order with the prefix; whatever is missing is empty. A header whose
-// name suggests a credential gives its fingerprint.
+// a group is the first in sorted order with the prefix; whatever is missing is empty. A header
+// whose name suggests a credential gives its fingerprint.
 void append_value(const Dimension& dimension, const Request& request, std::string& out);
 
 struct HeaderMatch {

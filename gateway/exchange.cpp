@@ -99,6 +99,8 @@ void Exchange::read_body() {
     client_->set_timeout(std::nullopt);
   }
   if (!request_->has_body) return;
+  ticket_.screen(backend_->entrance, call_);
+  if (phase_ == Phase::ended) return;
 
   if (request_->expects_continue) {
     http::Head go_on;
@@ -140,7 +142,7 @@ void Exchange::on_end(http::HeadPtr /*trailers*/) {
 void Exchange::queue() {
   phase_ = Phase::queued;
   backend_->state->ledger.price(call_, loop().now());
-  ticket_.request(backend_->entrance, call_);
+  ticket_.request(backend_->entrance, call_, body_.bytes);
 }
 
 void Exchange::on_admitted() {
@@ -215,6 +217,7 @@ void Exchange::open_tunnel(http::Head& reply) {
 
 void Exchange::send_reply_head(http::Head& reply) {
   outcome_.status = reply.status;
+  ticket_.describe_limits(reply);
   if (call_.classification) {
     stamp(reply, backend_->policy, call_);
     if (worker_.state.settings.debug_headers) {
@@ -345,6 +348,8 @@ void Exchange::on_fault(const http::Fault& fault) {
 }
 
 void Exchange::on_reply_fault(const http::Fault& fault) {
+  using Kind = http::Fault::Kind;
+  if (fault.kind == Kind::unreachable || fault.kind == Kind::unprocessed) ticket_.waive();
   if (!end_watch()) on_refused(upstream_fault(fault, call_));
 }
 

@@ -1,5 +1,6 @@
 #include "gateway/snapshot.hpp"
 
+#include <random>
 #include <stdexcept>
 
 namespace fairgate::gateway {
@@ -41,7 +42,11 @@ BackendState::BackendState(config::Protocol protocol, std::size_t workers)
     : gate{std::make_shared<admission::Gate>(protocol)}, counters(workers) {}
 
 Snapshot::Snapshot(config::Config config, State& state, const Snapshot* previous, net::Loop& loop)
-    : policy{std::move(config)}, identifier{gateway()} {
+    : policy{std::move(config)},
+      limits{policy.config(),
+             previous != nullptr ? &previous->limits : nullptr,
+             {.seed = std::random_device{}()}},
+      identifier{gateway()} {
   std::vector<std::pair<std::shared_ptr<BackendState>, upstream::Fleet::Plan>> plans;
   for (const config::Backend& settings : policy.config().backends) {
     const auto kept = state_for(settings, previous, state.settings.threads);
@@ -53,6 +58,8 @@ Snapshot::Snapshot(config::Config config, State& state, const Snapshot* previous
   }
 
   // Whatever can fail comes before this line.
+  const ratelimit::WallTime wall = std::chrono::system_clock::now();
+  state.books.locked([&] { limits.commit({loop.now(), wall, wall}); });
   state.buffers.set_limit(gateway().bounds.buffer_bytes);
   for (const policy::Backend& backend : policy.backends()) {
     const config::Backend& settings = backend.settings;
@@ -62,11 +69,11 @@ Snapshot::Snapshot(config::Config config, State& state, const Snapshot* previous
         loop, [&](policy::Seating& seating, Instant now, apf::Changes& changes) {
           return seating.configure(settings, kept->fleet.seats(), now, changes);
         });
-    backends.push_back(
-        {backend,
-         kept,
-         {backend, kept->gate, std::move(lanes), state.long_running, gateway().bounds.long_running},
-         settings.bearer_token.empty() ? "" : "Bearer " + settings.bearer_token});
+    backends.push_back({backend,
+                        kept,
+                        {backend, kept->gate, std::move(lanes), state.long_running,
+                         gateway().bounds.long_running, limits, state.books},
+                        settings.bearer_token.empty() ? "" : "Bearer " + settings.bearer_token});
   }
 }
 

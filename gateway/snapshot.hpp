@@ -42,6 +42,7 @@ class State {
   Sources sources;
   Lifecycle lifecycle;
   admission::BufferBudget buffers;
+  admission::Books books;
   admission::LongRunningCount long_running = 0;
   std::atomic<std::size_t> connections = 0;
   std::vector<record::Counters> unrouted;  // By worker: the requests that had no backend.
@@ -78,6 +79,7 @@ struct Snapshot {
   [[nodiscard]] const config::Gateway& gateway() const { return policy.config().gateway; }
 
   policy::Policy policy;
+  policy::Limits limits;
   identity::Identifier identifier;
   std::vector<Backend> backends;  // As the policy's.
 };

@@ -5,11 +5,9 @@ namespace fairgate::admission {
 using policy::Ruling;
 
 Allowance::Allowance(net::Loop& loop, Owner& owner, Books& books, const policy::Bill::Order& order)
-    : loop_{loop},
-      owner_{owner},
-      books_{books},
-      bill_{order, loop.now()},
-      timer_{loop, [this] { on_timer(); }} {}
+    : loop_{loop}, owner_{owner}, books_{books}, bill_{order, loop.now()}, timer_{loop, [this] {
+                                                                                    on_timer();
+                                                                                  }} {}
 
 void Allowance::screen() {
   decided_ = clocks();

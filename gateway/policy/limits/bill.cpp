@@ -58,7 +58,8 @@ void Bill::add_charges(const Limit& limit, bool with_tokens) {
 
   for (const auto& measure : limit.measures) {
     if (measure->of_tokens && !with_tokens) continue;
-    charges_.push_back({.limit = limit, .measure = measure, .key = {kept, key.size()}, .amount = 1});
+    charges_.push_back(
+        {.limit = limit, .measure = measure, .key = {kept, key.size()}, .amount = 1});
     has_global_ |= measure->global;
     if (measure->of_tokens) reserved_ = 0;
   }
@@ -155,7 +156,8 @@ void Bill::read_counters(const Clocks& now, std::optional<Source> source) {
   }
 }
 
-// Of several limits that are short, the one with the longest wait refuses, so that the wait is true.
+// Of several limits that are short, the one with the longest wait refuses, so that the wait is
+// true.
 Ruling Bill::judge(const Clocks& now, std::optional<Source> source) {
   const auto refuse = [](const Limit& limit, Refusal refusal) {
     ++limit.tally->refused;

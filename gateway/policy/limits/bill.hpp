@@ -32,13 +32,13 @@ struct Charge {
   std::string_view key;
   ratelimit::Span period;  // Of a quota.
 
-  double amount = 0;   // What is asked for now.
-  double weight = 1;   // How many times that counts against `used`.
-  double ceiling = 0;  // The most that may be in use for that to be granted.
+  double amount = 0;      // What is asked for now.
+  double weight = 1;      // How many times that counts against `used`.
+  double ceiling = 0;     // The most that may be in use for that to be granted.
   double used = unknown;  // What was in use before.
-  double granted = 0;  // Of `amount`, by the last `take`.
-  double taken = 0;    // All that has been granted.
-  double counted = 0;  // What the local counter was charged for that.
+  double granted = 0;     // Of `amount`, by the last `take`.
+  double taken = 0;       // All that has been granted.
+  double counted = 0;     // What the local counter was charged for that.
 
   // Of a global quota, what the store has said was settled, and when by its clock.
   double settled = 0;

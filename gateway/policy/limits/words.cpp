@@ -72,7 +72,8 @@ void add_vendor_fields(const Standing& standing, Dialect dialect, const Clocks& 
   const Measure& measure = *standing.charge->measure;
   const bool anthropic = dialect == Dialect::anthropic;
   const VendorFields& names = (anthropic ? anthropic_fields : openai_fields)[measure.of_tokens];
-  const Duration until_whole = std::chrono::ceil<std::chrono::milliseconds>(standing.time_to(0, at));
+  const Duration until_whole =
+      std::chrono::ceil<std::chrono::milliseconds>(standing.time_to(0, at));
   add(names.limit, fmt::format_int{measure.rule.left(0)}.c_str());
   add(names.remaining, fmt::format_int{standing.left}.c_str());
   add(names.reset, anthropic ? ratelimit::format_time(measure.moment(at).wall + until_whole)
@@ -117,8 +118,8 @@ Refusal exhausted(const Charge& charge, const Clocks& now) {
   if (!refusal.retry_after) {
     put(text, ". Send less, or set a lower bound on the output.");
   } else if (measure.is(Kind::quota)) {
-    put(text, ". It starts anew at ", ratelimit::format_time(ratelimit::start_of(charge.period.end)),
-        ".");
+    put(text, ". It starts anew at ",
+        ratelimit::format_time(ratelimit::start_of(charge.period.end)), ".");
   } else {
     put(text, ". Try again in ", retry_after_seconds(*refusal.retry_after), " s.");
   }
