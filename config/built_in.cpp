@@ -98,17 +98,24 @@ const ApfObjects& built_in_objects(Protocol protocol) {
   return protocol == Protocol::kubernetes ? kubernetes : inference;
 }
 
+std::optional<bool> auto_update(std::string_view value) {
+  if (contains(Words{"1", "t", "T", "true", "True", "TRUE"}, value)) return true;
+  if (contains(Words{"0", "f", "F", "false", "False", "FALSE"}, value)) return false;
+  return std::nullopt;
+}
+
 bool applies_to(const apf::FlowSchema& schema, const Backend& backend) {
   return schema.backends.empty() || contains(schema.backends, backend.name);
 }
 
 ApfObjects effective_objects(const Backend& backend, const ApfObjects& files,
-                             const ApfObjects& cluster) {
+                             const ApfObjects& cluster, const ApfObjects* base) {
+  if (base == nullptr) base = &built_in_objects(backend.protocol);
   std::map<std::string_view, const apf::FlowSchema*> schemas;
   std::map<std::string_view, const apf::PriorityLevel*> levels;
   // A schema for other backends replaces none here, but it tells whose its level is.
   ApfObjects all;
-  for (const ApfObjects* layer : {&built_in_objects(backend.protocol), &cluster, &files}) {
+  for (const ApfObjects* layer : {base, &cluster, &files}) {
     for (const apf::PriorityLevel& entry : layer->levels) levels[entry.name] = &entry;
     for (const apf::FlowSchema& entry : layer->schemas) {
       if (applies_to(entry, backend)) {

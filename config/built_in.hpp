@@ -18,12 +18,19 @@ namespace fairgate::config {
   return name == "exempt" || name == "catch-all";
 }
 
+inline constexpr const char* auto_update_annotation = "apf.kubernetes.io/autoupdate-spec";
+
+// What that annotation's value says. Nothing if it is no boolean to Go's strconv.ParseBool.
+[[nodiscard]] std::optional<bool> auto_update(std::string_view value);
+
 [[nodiscard]] bool applies_to(const apf::FlowSchema& schema, const Backend& backend);
 
 // What `Backend::schemas` and `levels` hold. Of objects with one name, the files' wins over the
-// cluster's, and that over the built-in one.
+// cluster's, and that over the built-in one. If there is a `base`, it replaces the built-in
+// objects.
 [[nodiscard]] ApfObjects effective_objects(const Backend& backend, const ApfObjects& files,
-                                           const ApfObjects& cluster = {});
+                                           const ApfObjects& cluster = {},
+                                           const ApfObjects* base = nullptr);
 
 // The object of that name, or null.
 template <typename Object>

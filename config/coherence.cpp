@@ -128,16 +128,14 @@ void check_names(const Field& field, const std::vector<std::string>& names, std:
 
 // What an apiserver's upkeep of its built-in objects would do to this one.
 void check_upkeep(const Field& object, bool built_in) {
-  const Field annotation = object["metadata"]["annotations"]["apf.kubernetes.io/autoupdate-spec"];
-  const std::string value = annotation.text();
-  const bool on = contains(Words{"1", "t", "T", "true", "True", "TRUE"}, value);
-  const bool off = contains(Words{"0", "f", "F", "false", "False", "FALSE"}, value);
+  const Field annotation = object["metadata"]["annotations"][auto_update_annotation];
+  const std::optional<bool> on = auto_update(annotation.text());
   const Field generation = object["metadata"]["generation"];
   const bool edited = generation.present() && generation.json_text() != "1";
   const char* fix = R"(set the annotation to "false" before applying the object to a cluster)";
-  if (!built_in && on) {
+  if (!built_in && on.value_or(false)) {
     annotation.warn("the object is used here, but an apiserver would delete it", fix);
-  } else if (built_in && (on || (!off && !edited))) {
+  } else if (built_in && on.value_or(!edited)) {
     annotation.warn("the object is used here, but an apiserver would restore the built-in one",
                     fix);
   }

@@ -50,6 +50,7 @@ struct Listener {
 struct Admin {
   Listener listener{.address = {"127.0.0.1", 9180}};
   std::vector<std::string> groups{"system:masters"};
+  Duration maintenance_interval = std::chrono::minutes{1};
   bool operator==(const Admin&) const = default;
 };
 
@@ -205,12 +206,20 @@ struct ApfObjects {
   bool operator==(const ApfObjects&) const = default;
 };
 
+// A FlowSchema or a level as its file has it.
+struct Origin {
+  std::string file;
+  std::string json_text;
+  bool operator==(const Origin&) const = default;
+};
+
 struct Config {
   Gateway gateway;
   std::vector<Backend> backends;  // Never empty; in the order in which they are tried.
   std::vector<RateLimit> rate_limits;
   std::vector<EventLimit> event_limits;
-  ApfObjects given;  // Those of the files alone.
+  ApfObjects given;             // Those of the files alone.
+  std::vector<Origin> origins;  // Of the given objects.
   bool operator==(const Config&) const = default;
 };
 

@@ -73,6 +73,7 @@ Admin read_admin(const Field& field, Listeners& reader, Context& context) {
                                    admin.listener.address),
                     reader.tls(field["tls"])};
   if (field["groups"].present()) admin.groups = field["groups"].each(read_name);
+  admin.maintenance_interval = field["maintenanceInterval"].duration_or(admin.maintenance_interval);
   return admin;
 }
 
@@ -151,7 +152,7 @@ Gateway read_gateway(const Field& object, Context& context) {
   const Field spec = object["spec"];
   spec.mapping({"listeners", "admin", "replicas", "drainTimeout", "authentication",
                 "trustedProxies", "store", "stateDir", "timeouts", "bounds"});
-  spec["admin"].mapping({"address", "tls", "groups"});
+  spec["admin"].mapping({"address", "tls", "groups", "maintenanceInterval"});
   spec["authentication"].mapping({"tokenFile", "anonymous", "requestHeader"});
 
   Listeners listeners{context};

@@ -78,9 +78,11 @@ Config read_config(const Manifests& manifests, Context& context) {
       manifests.gateways.empty() ? context.flag("") : manifests.gateways.front(), context);
   for (const Field& object : manifests.schemas) {
     config.given.schemas.push_back(read_flow_schema(object));
+    config.origins.push_back({object.file(), object.json_text()});
   }
   for (const Field& object : manifests.levels) {
     config.given.levels.push_back(read_priority_level(object));
+    config.origins.push_back({object.file(), object.json_text()});
   }
   for (const Field& object : manifests.rate_limits) {
     config.rate_limits.push_back(read_rate_limit(object, config.gateway));

@@ -3,23 +3,25 @@
 #include "config/built_in.hpp"
 
 namespace fairgate::gateway {
-namespace {
-
-template <class Object>
-void append(std::vector<Object>& objects, const std::vector<Object>& later) {
-  objects.insert(objects.end(), later.begin(), later.end());
-}
-
-}  // namespace
 
 void Sources::set_cluster_objects(const std::string& backend, config::ApfObjects objects) {
   const std::lock_guard lock{lock_};
   replace(cluster_[backend], std::move(objects));
 }
 
-void Sources::set_stored_objects(config::ApfObjects objects) {
+void Sources::set_api_objects(config::Protocol protocol, config::ApfObjects objects) {
   const std::lock_guard lock{lock_};
-  replace(stored_, std::move(objects));
+  replace(api_[protocol], std::move(objects));
+}
+
+config::ApfObjects Sources::cluster_objects(const config::Backend& backend) {
+  const std::lock_guard lock{lock_};
+  return of_cluster(backend);
+}
+
+config::ApfObjects Sources::of_cluster(const config::Backend& backend) const {
+  const auto found = cluster_.find(backend.name);
+  return found != cluster_.end() && backend.cluster_user ? found->second : config::ApfObjects{};
 }
 
 void Sources::replace(config::ApfObjects& held, config::ApfObjects given) {
@@ -37,12 +39,9 @@ config::Config Sources::merge(config::Config files) {
   const std::lock_guard lock{lock_};
   notified_ = false;
   for (config::Backend& backend : files.backends) {
-    config::ApfObjects others;
-    const auto cluster = cluster_.find(backend.name);
-    if (cluster != cluster_.end() && backend.cluster_user) others = cluster->second;
-    append(others.schemas, stored_.schemas);
-    append(others.levels, stored_.levels);
-    config::ApfObjects effective = config::effective_objects(backend, files.given, others);
+    const auto base = api_.find(backend.protocol);
+    config::ApfObjects effective = config::effective_objects(
+        backend, files.given, of_cluster(backend), base != api_.end() ? &base->second : nullptr);
     backend.schemas = std::move(effective.schemas);
     backend.levels = std::move(effective.levels);
   }

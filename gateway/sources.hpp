@@ -12,12 +12,15 @@
 
 namespace fairgate::gateway {
 
-// Of objects with one name, the files' wins over the stored one, and that over the cluster's.
+// Of objects with one name, the files' wins over the cluster's, and that over the admin API's.
 class Sources {
  public:
   // Each replaces all that its source gave before.
   void set_cluster_objects(const std::string& backend, config::ApfObjects objects);
-  void set_stored_objects(config::ApfObjects objects);
+  // These take the place of the built-in objects. Of two with one name, the later wins.
+  void set_api_objects(config::Protocol protocol, config::ApfObjects objects);
+
+  [[nodiscard]] config::ApfObjects cluster_objects(const config::Backend& backend);
 
   // `notify` is called after a change, on the changer's thread, and then not until the next
   // `merge`.
@@ -27,10 +30,11 @@ class Sources {
 
  private:
   void replace(config::ApfObjects& held, config::ApfObjects given);
+  [[nodiscard]] config::ApfObjects of_cluster(const config::Backend& backend) const;
 
   std::mutex lock_;
   std::map<std::string, config::ApfObjects> cluster_;  // By backend.
-  config::ApfObjects stored_;
+  std::map<config::Protocol, config::ApfObjects> api_;
   std::function<void()> notify_;
   bool notified_ = false;
 };

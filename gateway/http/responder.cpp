@@ -31,18 +31,20 @@ void Responder::on_fault(const Fault& fault) {
 }
 
 void Responder::send_head(int status, std::string_view content_type,
-                          std::optional<std::uint64_t> length) {
+                          std::optional<std::uint64_t> length, std::span<const Field> fields) {
   Head reply;
   reply.status = status;
   reply.has_body = true;
   reply.content_length = length;
   reply.add("Content-Type", content_type);
   reply.add("X-Content-Type-Options", "nosniff");
+  reply.fields.insert(reply.fields.end(), fields.begin(), fields.end());
   stream_->send_head(reply);
 }
 
-void Responder::answer(int status, std::string_view content_type, std::string_view body) {
-  send_head(status, content_type, body.size());
+void Responder::answer(int status, std::string_view content_type, std::string_view body,
+                       std::span<const Field> fields) {
+  send_head(status, content_type, body.size(), fields);
   send(body);
   finish();
 }

@@ -1,6 +1,7 @@
 // Answers a request in the process itself, once all of it has arrived. It owns itself.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "gateway/http/stream.hpp"
@@ -16,11 +17,13 @@ class Responder : public net::Resident, public Stream::Handler {
   virtual void respond(Head& request, std::string_view body) = 0;
   virtual void on_abandoned() {}
 
-  void answer(int status, std::string_view content_type, std::string_view body);
+  void answer(int status, std::string_view content_type, std::string_view body,
+              std::span<const Field> fields = {});
 
   // A reply in pieces.
   void begin(int status, std::string_view content_type);
   void send(std::string_view data) { stream_->send_data(data); }
+  [[nodiscard]] std::size_t unsent() const { return stream_->unsent(); }
   void finish();
 
  private:
@@ -30,7 +33,8 @@ class Responder : public net::Resident, public Stream::Handler {
   void on_drained() final {}
   void on_fault(const Fault& fault) final;
 
-  void send_head(int status, std::string_view content_type, std::optional<std::uint64_t> length);
+  void send_head(int status, std::string_view content_type, std::optional<std::uint64_t> length,
+                 std::span<const Field> fields = {});
 
   StreamPtr stream_;
   std::size_t max_body_bytes_;

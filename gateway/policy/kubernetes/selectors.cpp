@@ -13,13 +13,16 @@
 namespace fairgate::policy {
 namespace {
 
+using Relation = Requirement::Relation;
+
 constexpr std::size_t npos = std::string_view::npos;
 
-bool is_integer(std::string_view text) {
+std::optional<std::int64_t> to_integer(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   std::int64_t value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  return error == std::errc{} && end == text.end();
+  if (error != std::errc{} || end != text.end()) return std::nullopt;
+  return value;
 }
 
 std::vector<std::string_view> sorted_terms(std::string_view selector) {
@@ -47,17 +50,10 @@ std::optional<std::string> unescape(std::string_view text) {
 
 // The value of the first equality on metadata.name; empty if there is none or a term is malformed.
 std::string selected_name(std::string_view selector) {
-  std::optional<std::string> name;
-  for (const std::string_view term : sorted_terms(selector)) {
-    const std::size_t equals = term.find('=');
-    if (equals == npos) return {};
-    const bool negated = equals > 0 && term[equals - 1] == '!';
-    const bool doubled = !negated && term.substr(equals).starts_with("==");
-    auto value = unescape(term.substr(equals + (doubled ? 2 : 1)));
-    if (!value) return {};
-    if (!name && term.substr(0, equals) == "metadata.name") name = std::move(value);
+  for (const Requirement& term : parse_field_selector(selector).value_or(Selector{})) {
+    if (term.key == "metadata.name" && term.relation == Relation::in) return term.values.front();
   }
-  return name.value_or("");
+  return {};
 }
 
 // Begins and ends with a letter or digit, and has nothing else between but `punctuation`.
@@ -89,12 +85,14 @@ class LabelSelector {
  public:
   explicit LabelSelector(std::string_view text) : rest_{text} {}
 
-  bool is_valid() {
-    if (at_end()) return true;
+  std::optional<Selector> parse() {
+    Selector terms;
+    if (at_end()) return terms;
     do {
-      if (!requirement()) return false;
+      if (!requirement(terms.emplace_back())) return std::nullopt;
     } while (take(","));
-    return at_end();
+    if (!at_end()) return std::nullopt;
+    return terms;
   }
 
  private:
@@ -118,24 +116,31 @@ class LabelSelector {
     return taken;
   }
 
-  bool value() {
-    const std::string_view text = word();
+  bool value(Requirement& term) {
+    const std::string& text = term.values.emplace_back(word());
     return text.empty() || is_label_name(text);
   }
 
-  bool requirement() {
+  bool requirement(Requirement& term) {
+    const auto is = [&term](bool found, Relation relation) {
+      if (found) term.relation = relation;
+      return found;
+    };
     const bool absent = take("!");
-    if (!is_label_key(word())) return false;
-    if (absent || at_end() || rest_.starts_with(',')) return true;
-    if (take("==") || take("!=") || take("=")) return value();
-    if (take("<") || take(">")) {
-      const std::string_view number = word();
-      return is_label_name(number) && is_integer(number);
+    term.key = word();
+    if (!is_label_key(term.key)) return false;
+    if (is(absent, Relation::absent) || is(at_end() || rest_.starts_with(','), Relation::exists)) {
+      return true;
+    }
+    if (take("==") || take("=") || is(take("!="), Relation::not_in)) return value(term);
+    if (is(take("<"), Relation::less) || is(take(">"), Relation::greater)) {
+      return value(term) && to_integer(term.values.front());
     }
     const std::string_view relation = word();
-    if ((relation != "in" && relation != "notin") || !take("(")) return false;
+    if ((relation != "in" && !is(relation == "notin", Relation::not_in)) || !take("("))
+      return false;
     do {
-      if (!value()) return false;
+      if (!value(term)) return false;
     } while (take(","));
     return take(")");
   }
@@ -144,6 +149,44 @@ class LabelSelector {
 };
 
 }  // namespace
+
+bool Requirement::matches(const std::string* value) const {
+  if (value == nullptr) return relation == Relation::absent || relation == Relation::not_in;
+  switch (relation) {
+    case Relation::exists:
+    case Relation::absent:
+      return relation == Relation::exists;
+    case Relation::in:
+    case Relation::not_in:
+      return (std::ranges::find(values, *value) != values.end()) == (relation == Relation::in);
+    case Relation::less:
+    case Relation::greater:
+      break;
+  }
+  const auto number = to_integer(*value);
+  const auto bound = to_integer(values.front());
+  return number && (relation == Relation::less ? number < bound : number > bound);
+}
+
+std::optional<Selector> parse_field_selector(std::string_view text) {
+  Selector terms;
+  for (const std::string_view term : sorted_terms(text)) {
+    const std::size_t equals = term.find('=');
+    if (equals == npos) return std::nullopt;
+    const bool negated = equals > 0 && term[equals - 1] == '!';
+    const bool doubled = !negated && term.substr(equals).starts_with("==");
+    auto value = unescape(term.substr(equals + (doubled ? 2 : 1)));
+    if (!value) return std::nullopt;
+    terms.push_back({std::string{term.substr(0, equals - (negated ? 1 : 0))},
+                     negated ? Relation::not_in : Relation::in,
+                     {std::move(*value)}});
+  }
+  return terms;
+}
+
+std::optional<Selector> parse_label_selector(std::string_view text) {
+  return LabelSelector{text}.parse();
+}
 
 std::optional<bool> query_flag(std::string_view query, std::string_view name) {
   const auto value = query_value(query, name);
@@ -157,10 +200,10 @@ std::string name_from_list_options(std::string_view query) {
   std::string name = selected_name(*selector);
   if (name.empty() || name == "." || name == ".." || name.find_first_of("/%") != npos) return {};
   for (const std::string_view option : {"limit", "timeoutSeconds"}) {
-    if (const auto value = query_value(query, option); value && !is_integer(*value)) return {};
+    if (const auto value = query_value(query, option); value && !to_integer(*value)) return {};
   }
   const std::string labels = query_value(query, "labelSelector").value_or("");
-  return LabelSelector{labels}.is_valid() ? name : "";
+  return parse_label_selector(labels) ? name : "";
 }
 
 }  // namespace fairgate::policy
