@@ -8,6 +8,7 @@ import socket
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -21,9 +22,11 @@ START_PATIENCE = 90
 
 
 def program(name: str) -> str:
-    """The program's path. Without it the test is skipped, or in CI fails."""
-    if path := shutil.which(name, path=PATH):
-        return path
+    return shutil.which(name, path=PATH) or missing(name)
+
+
+def missing(name: str) -> NoReturn:
+    """Skips the test, or in CI fails it."""
     message = f"{name} is missing: install micromamba and Go, then run ./dev test"
     if os.environ.get("CI") == "true":
         pytest.fail(message)
@@ -78,7 +81,7 @@ def another_apiserver(folder: Path, first: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def llama_server(folder: Path) -> Iterator[str]:
+def llama_server(folder: Path, *more: str) -> Iterator[str]:
     """Yields the URL of a server with two slots for the model "tiny"."""
     from tiny_model import write_model  # numpy is slow to import, and few tests need it
 
@@ -92,5 +95,5 @@ def llama_server(folder: Path) -> Iterator[str]:
         return False
 
     flags = f"--host 127.0.0.1 --port {port} --alias tiny --parallel 2 --threads 1 --ctx-size 16384"
-    with running([server, "--model", model, *flags.split()], folder / "llama.log", healthy):
+    with running([server, "--model", model, *flags.split(), *more], folder / "llama.log", healthy):
         yield url

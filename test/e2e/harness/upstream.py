@@ -60,7 +60,9 @@ class Call:
 
 
 class Upstream:
-    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(
+        self, tls: ssl.SSLContext | None = None, address: tuple[str, int] = ("127.0.0.1", 0)
+    ) -> None:
         self.handler: Callable[[Call], None] | None = None
         self.calls: list[Call] = []
         self.connections: list[Wire] = []  # less those that carry probes
@@ -69,9 +71,9 @@ class Upstream:
         self._wires: list[Wire] = []
         self._tls = tls
         self._untaken: queue.Queue[Call] = queue.Queue()
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._listener = socket.create_server(address, backlog=1024)
         self.port: int = self._listener.getsockname()[1]
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://{address[0]}:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def answer_all(self, body: bytes = b"ok") -> None:
