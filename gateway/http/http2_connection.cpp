@@ -30,7 +30,6 @@ const nghttp2_option* options() {
     nghttp2_option* made = nullptr;
     if (nghttp2_option_new(&made) != 0) throw std::bad_alloc{};
     nghttp2_option_set_no_auto_window_update(made, 1);
-    nghttp2_option_set_no_closed_streams(made, 1);
     nghttp2_option_set_max_send_header_block_length(made, 4 * max_reply_head_bytes);
     // The server counts resets itself, against the work that the client lets finish.
     nghttp2_option_set_stream_reset_rate_limit(made, UINT32_MAX, UINT32_MAX);
@@ -45,7 +44,8 @@ struct Http2Connection::Callbacks {
   static Http2Connection& of(void* self) { return *static_cast<Http2Connection*>(self); }
 
   static int begin_frame(nghttp2_session*, const nghttp2_frame_hd* frame, void* self) {
-    return of(self).tolerates(*frame) ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
+    of(self).verdict_ = of(self).judge(*frame);
+    return of(self).verdict_ == NGHTTP2_NO_ERROR ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
   }
 
   static int begin_block(nghttp2_session* session, const nghttp2_frame* frame, void* self) {
@@ -187,7 +187,9 @@ void Http2Connection::on_bytes(std::string_view bytes) {
   if (deaf_) return;
   const ssize_t result = nghttp2_session_mem_recv(
       session_, reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
-  if (result == NGHTTP2_ERR_BAD_CLIENT_MAGIC) {
+  if (verdict_ != NGHTTP2_NO_ERROR) {
+    say_goodbye(verdict_);
+  } else if (result == NGHTTP2_ERR_BAD_CLIENT_MAGIC) {
     say_goodbye(NGHTTP2_PROTOCOL_ERROR);
   } else if (result < 0 ||
              nghttp2_session_get_outbound_queue_size(session_) > max_unwritten_frames) {

@@ -26,7 +26,10 @@ class Http2Connection : public net::Resident, public net::Transport::Handler {
   Http2Connection(net::Loop& loop, std::unique_ptr<net::Transport> transport, Reads reads,
                   std::optional<Duration> stall, nghttp2_settings_entry setting);
 
-  [[nodiscard]] virtual bool tolerates(const nghttp2_frame_hd& /*arriving*/) { return true; }
+  // The error with which a frame ends the connection, beyond those that nghttp2 finds.
+  [[nodiscard]] virtual std::uint32_t judge(const nghttp2_frame_hd& /*arriving*/) {
+    return NGHTTP2_NO_ERROR;
+  }
   virtual void received_new_stream(std::int32_t /*id*/) {}
   virtual void received(const nghttp2_frame& frame) = 0;  // One for the whole connection.
   virtual void wrote(const nghttp2_frame& /*frame*/) {}
@@ -72,6 +75,7 @@ class Http2Connection : public net::Resident, public net::Transport::Handler {
   std::size_t open_streams_ = 0;
   net::Deferred pump_;
   net::Timer checker_;  // At the streams' earliest deadline, so that they need no timer each.
+  std::uint32_t verdict_ = NGHTTP2_NO_ERROR;  // On the latest frame.
   bool deaf_ = false;
   bool over_ = false;
   bool closed_ = false;

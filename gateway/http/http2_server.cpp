@@ -70,13 +70,24 @@ void Http2Server::received_new_stream(std::int32_t id) {
   (new Request{*this, id})->set_timeout(timeouts_.head);
 }
 
-bool Http2Server::tolerates(const nghttp2_frame_hd& arriving) {
+std::uint32_t Http2Server::judge(const nghttp2_frame_hd& arriving) {
+  if (arriving.type == NGHTTP2_HEADERS && was_skipped(arriving.stream_id)) {
+    return NGHTTP2_PROTOCOL_ERROR;
+  }
   const bool empty = arriving.length == 0 && (arriving.flags & NGHTTP2_FLAG_END_STREAM) == 0;
   const bool useful = arriving.type == NGHTTP2_HEADERS || arriving.type == NGHTTP2_DATA ||
                       arriving.type == NGHTTP2_CONTINUATION ||
                       arriving.type == NGHTTP2_WINDOW_UPDATE;
   if (empty || !useful) count_waste();
-  return waste_forgiven_ <= loop().now() + waste_burst * waste_memory;
+  const bool tolerable = waste_forgiven_ <= loop().now() + waste_burst * waste_memory;
+  return tolerable ? NGHTTP2_NO_ERROR : NGHTTP2_ENHANCE_YOUR_CALM;
+}
+
+// nghttp2 takes a request on a skipped id for late trailers, and would leave it unanswered.
+bool Http2Server::was_skipped(std::int32_t id) {
+  if (id - 2 > highest_id_) gap_ = {highest_id_, id};
+  highest_id_ = std::max(highest_id_, id);
+  return gap_.first < id && id < gap_.second;
 }
 
 void Http2Server::count_waste() {

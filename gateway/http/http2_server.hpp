@@ -25,7 +25,7 @@ class Http2Server final : public Http2Connection, public Inbound {
   // client has it, a second one names the last stream (RFC 9113, section 6.8).
   enum class Leaving : std::uint8_t { no, announced, final };
 
-  [[nodiscard]] bool tolerates(const nghttp2_frame_hd& arriving) override;
+  [[nodiscard]] std::uint32_t judge(const nghttp2_frame_hd& arriving) override;
   void received_new_stream(std::int32_t id) override;
   void received(const nghttp2_frame& frame) override;
   void wrote(const nghttp2_frame& frame) override;
@@ -33,6 +33,7 @@ class Http2Server final : public Http2Connection, public Inbound {
   void on_timer() override;
   void on_over(std::string_view /*cause*/) override { leaving_ = Leaving::final; }
 
+  [[nodiscard]] bool was_skipped(std::int32_t id);
   void count_waste();
   void begin_leaving();
   void finish_leaving();
@@ -43,6 +44,8 @@ class Http2Server final : public Http2Connection, public Inbound {
   config::Timeouts timeouts_;
   Instant idle_since_ = loop().now();
   Instant waste_forgiven_;  // When the frames that served no request will all be forgotten.
+  std::int32_t highest_id_ = -1;
+  std::pair<std::int32_t, std::int32_t> gap_;  // The ids between these were the last to be skipped.
   Leaving leaving_ = Leaving::no;
 };
 

@@ -16,7 +16,7 @@ import yaml
 
 from harness.objects import Object, backend, make, settings
 from rig import Command, Rig, Server, program
-from upstreams import MODEL
+from upstreams import MODEL, nginx_command
 
 LITELLM_VERSION = "1.108.36"
 # What LiteLLM downloads unless it is told to use its own copy.
@@ -42,6 +42,7 @@ class Tuning:
     """What a scenario changes in the peers."""
 
     tls: dict[str, str] | None = None  # certFile and keyFile
+    http2: bool = False  # from clients
     bulk: bool = False  # large buffers, for large bodies
     streaming: bool = False  # pass on each piece of a reply as it comes
 
@@ -59,9 +60,6 @@ def nginx(
 ) -> Server:
     rate, burst = ("1r/m", "") if refusing else (f"{NEVER_REACHED}r/s", "burst=100000 nodelay")
     extra = [f"add_header {name} {UID} always;" for name in UID_HEADERS]
-    extra += [
-        f"{kind}_temp_path {kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-    ]
     if tuning.tls:
         extra += [
             "ssl_protocols TLSv1.3;",
@@ -72,41 +70,36 @@ def nginx(
         extra += ["proxy_buffer_size 256k; proxy_buffers 4 256k; client_body_buffer_size 256k;"]
     if tuning.bulk or tuning.streaming:
         extra += ["proxy_buffering off; proxy_request_buffering off;"]
+    listener = ("ssl" if tuning.tls else "") + (" http2" if tuning.http2 else "")
+    # Only its gRPC module speaks HTTP/2 to a server.
+    passing = "grpc_pass grpc://pool" if upstream.h2c else "proxy_pass http://pool"
 
     def command(port: int) -> Command:
         text = f"""
-            daemon off;
-            master_process off;
-            pid {port}.pid;
-            error_log stderr crit;
-            events {{ worker_connections 8192; }}
-            http {{
-              access_log {f"{access_log} combined buffer=64k" if access_log else "off"};
+            access_log {f"{access_log} combined buffer=64k" if access_log else "off"};
+            keepalive_requests 1000000000;
+            client_max_body_size 0;
+            limit_req_zone $binary_remote_addr zone=rate:1m rate={rate};
+            limit_req zone=rate {burst};
+            limit_req_status 429;
+            limit_conn_zone $binary_remote_addr zone=open:1m;
+            limit_conn open 10000;
+            {" ".join(extra)}
+            upstream pool {{
+              server {upstream.address};
+              keepalive 1024;
               keepalive_requests 1000000000;
-              client_max_body_size 0;
-              limit_req_zone $binary_remote_addr zone=rate:1m rate={rate};
-              limit_req zone=rate {burst};
-              limit_req_status 429;
-              limit_conn_zone $binary_remote_addr zone=open:1m;
-              limit_conn open 10000;
-              {" ".join(extra)}
-              upstream pool {{
-                server {upstream.address};
-                keepalive 1024;
-                keepalive_requests 1000000000;
-              }}
-              server {{
-                listen 127.0.0.1:{port} backlog=4096 {"ssl" if tuning.tls else ""};
-                location / {{
-                  proxy_pass http://pool;
-                  proxy_http_version 1.1;
-                  proxy_set_header Connection "";
-                }}
+            }}
+            server {{
+              listen 127.0.0.1:{port} backlog=4096 {listener};
+              location / {{
+                {passing};
+                proxy_http_version 1.1;
+                proxy_set_header Connection "";
               }}
             }}
         """
-        configuration = rig.write("nginx.conf", text)
-        return [program("nginx"), "-e", "stderr", "-p", rig.folder, "-c", configuration]
+        return nginx_command(rig, port, text)
 
     return rig.serve(command, under_test=True)
 
@@ -115,10 +108,10 @@ def haproxy(
     rig: Rig, upstream: Server, tuning: Tuning = DEFAULT, *, seats: int = 0, reuse: bool = True
 ) -> Server:
     """With `seats`, requests beyond that many wait in its first-come queue."""
-    tls = ""
+    tls, protocol = "", "proto h2" if upstream.h2c else ""
     if tuning.tls:
         pair = "".join(Path(file).read_text() for file in tuning.tls.values())
-        tls = f"ssl crt {rig.write('haproxy.pem', pair)}"
+        tls = f"ssl crt {rig.write('haproxy.pem', pair)} {'alpn h2' if tuning.http2 else ''}"
 
     def command(port: int) -> Command:
         text = f"""
@@ -143,7 +136,7 @@ def haproxy(
               http-response add-header {UID_HEADERS[0]} {UID}
               http-response add-header {UID_HEADERS[1]} {UID}
               {"http-reuse always" if reuse else "option http-server-close"}
-              server upstream {upstream.address} maxconn {seats}
+              server upstream {upstream.address} maxconn {seats} {protocol}
         """
         return [program("haproxy"), "-db", "-f", rig.write("haproxy.cfg", text.rstrip() + "\n")]
 

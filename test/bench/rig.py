@@ -50,6 +50,7 @@ class Server:
 
     pid: int
     port: int
+    h2c: bool = False  # It speaks only HTTP/2.
 
     @property
     def address(self) -> str:
@@ -57,7 +58,7 @@ class Server:
 
     @property
     def url(self) -> str:
-        return f"http://{self.address}"
+        return f"{'h2c' if self.h2c else 'http'}://{self.address}"
 
     def cpu_seconds(self) -> float:
         """User and system time of all its threads, which the scheduler keeps in nanoseconds."""

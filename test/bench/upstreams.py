@@ -3,12 +3,12 @@
 import contextlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.client import Client
 from harness.waiting import wait_for
 from harness.wire import Message
-from rig import Rig, Server, program
+from rig import Command, Rig, Server, program
 from tiny_model import write_model
 
 KIB = 1024
@@ -42,6 +42,37 @@ def upstream(
 ) -> Server:
     options = {"reply_bytes": reply_bytes, "service": service, **vars(engine or Engine())}
     return rig.serve(lambda port: rig.tool("upstream", port=port, **options), under_test=under_test)
+
+
+def http2_upstream(rig: Rig) -> Server:
+    """nginx, which answers every request with 1 KiB."""
+
+    def command(port: int) -> Command:
+        site = f"""
+            access_log off;
+            keepalive_requests 1000000000;
+            server {{ listen 127.0.0.1:{port} http2; return 200 {"x" * KIB}; }}
+        """
+        return nginx_command(rig, port, site)
+
+    return replace(rig.serve(command), h2c=True)
+
+
+def nginx_command(rig: Rig, port: int, http_block: str) -> Command:
+    kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
+    text = f"""
+        daemon off;
+        master_process off;
+        pid {port}.pid;
+        error_log stderr crit;
+        events {{ worker_connections 8192; }}
+        http {{
+          {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
+          {http_block}
+        }}
+    """
+    configuration = rig.write("nginx.conf", text)
+    return [program("nginx"), "-e", "stderr", "-p", rig.folder, "-c", configuration]
 
 
 def get(server: Server, path: str) -> Message:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import parts
+from harness import http2, parts
 from harness.certificates import Authority
 from harness.gateway import Gateway, serve_arguments
 from harness.objects import Object, backend
@@ -41,7 +41,9 @@ def upstream(new_upstream: Callable[..., Upstream]) -> Upstream:
 
 
 @pytest.fixture
-def serve(tmp_path: Path, new_upstream: object) -> Iterator[Callable[..., Gateway]]:
+def serve(
+    tmp_path: Path, new_upstream: object, new_http2_upstream: object
+) -> Iterator[Callable[..., Gateway]]:
     """Starts `fairgate serve` with any mix of objects and flags.
 
     Depending on new_upstream makes upstreams outlive it, so that their end hides no leaked seat.
@@ -52,6 +54,31 @@ def serve(tmp_path: Path, new_upstream: object) -> Iterator[Callable[..., Gatewa
             folder = Path(tempfile.mkdtemp(dir=tmp_path))
             started = Gateway(folder, serve_arguments(folder, given))
             stack.callback(started.stop)
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def new_http2_upstream() -> Iterator[Callable[..., http2.Http2Upstream]]:
+    with contextlib.ExitStack() as stack:
+
+        def start(tls: ssl.SSLContext | None = None, **options: int) -> http2.Http2Upstream:
+            started = http2.Http2Upstream(tls, **options)
+            stack.callback(started.stop)
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def connect2(serve: object) -> Iterator[Callable[..., http2.Connection]]:
+    """Opens an HTTP/2 connection to a gateway, which closes before the gateway is stopped."""
+    with contextlib.ExitStack() as stack:
+
+        def start(gateway: Gateway, tls: ssl.SSLContext | None = None) -> http2.Connection:
+            started = http2.connect(gateway.url, tls)
+            stack.callback(started.close)
             return started
 
         yield start

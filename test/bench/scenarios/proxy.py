@@ -19,10 +19,11 @@ from proxies import (
     relay,
 )
 from rig import BrokenRun, Rig, Server
-from upstreams import KIB, MIB, Engine, upstream
+from upstreams import KIB, MIB, Engine, http2_upstream, upstream
 
 SMALL = Traffic(reply_bytes=KIB)
 PLAIN = Traffic((request(PLAIN_PATH),), reply_bytes=KIB)
+CIPHER = "--tls13-ciphers=TLS_AES_128_GCM_SHA256"
 
 
 def beside_peers(rig: Rig, origin: Server, traffic: Traffic, tuning: Tuning = DEFAULT) -> Figures:
@@ -90,8 +91,23 @@ def tls(rig: Rig) -> Iterator[Row]:
         **peers(rig, origin, Tuning(tls=files)),
         "fairgate": fairgate(rig, origin, tls=files),
     }
-    cipher = "--tls13-ciphers=TLS_AES_128_GCM_SHA256"
-    yield from cpu_rows(cpu_per_tls_request(rig, servers, "--h1", cipher))
+    yield from cpu_rows(cpu_per_tls_request(rig, servers, "--h1", CIPHER))
+
+
+def http2(rig: Rig) -> Iterator[Row]:
+    """Small requests in HTTP/2 over TLS 1.3, 16 at a time on each of 8 connections, and in the
+    clear to the upstream."""
+    files = Authority(rig.folder).files()
+    flags = CIPHER, "--clients=8", "--max-concurrent-streams=16"
+    origins = {"HTTP/1.1": (upstream(rig), None), "HTTP/2": (http2_upstream(rig), at_most(0.5))}
+    for version, (origin, goal) in origins.items():
+        servers = {
+            **peers(rig, origin, Tuning(tls=files, http2=True)),
+            "fairgate": fairgate(rig, origin, tls=files),
+        }
+        cpu = cpu_per_tls_request(rig, servers, *flags)
+        yield from cpu.rows(f"CPU per request to {version}", "µs")
+        yield cpu.ratio("fairgate", "HAProxy", at_most(1), goal)
 
 
 def downloads(rig: Rig) -> Iterator[Row]:
@@ -166,6 +182,7 @@ SCENARIOS = (
     queued,
     access_log,
     tls,
+    http2,
     downloads,
     uploads,
     connections,
