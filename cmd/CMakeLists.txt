@@ -1,10 +1,4 @@
-foreach(file demo.yaml demo-keys.csv)
-  set(path ${PROJECT_SOURCE_DIR}/deploy/examples/${file})
-  string(MAKE_C_IDENTIFIER ${file} variable)
-  file(READ ${path} ${variable})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-endforeach()
-configure_file(demo_files.hpp.in demo_files.hpp @ONLY)
+fairgate_embed(demo_files.hpp ${PROJECT_SOURCE_DIR}/deploy/examples demo.yaml demo-keys.csv)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(fairgate ${sources})

@@ -1,5 +1,6 @@
 #include "cmd/demo_files.hpp"
 #include "cmd/serve.hpp"
+#include "gateway/demo/flood.hpp"
 #include "gateway/demo/stand_ins.hpp"
 #include "gateway/process.hpp"
 
@@ -8,7 +9,9 @@ namespace {
 
 constexpr std::string_view tour = R"(
 fairgate is running in front of two stand-ins: an apiserver whose lists take half a second, and a
-model. The keys are alice-key and bob-key (tenants) and bot-key (a bot). In another terminal:
+model. The keys are alice-key and bob-key (tenants) and bot-key (a bot).
+
+Open {1}/ to watch it live and start a flood. Or, in another terminal:
 
 1. Every reply says how its request was classified, and how long it was queued.
 
@@ -36,7 +39,9 @@ Ctrl-C stops the demo.
 
 constexpr std::string_view own_files_tour = R"(
 fairgate is running your configuration in front of stand-ins: an apiserver whose lists take half a
-second, and a model. If it has a tokenFile, add -H 'Authorization: Bearer KEY'. In another terminal:
+second, and a model. If it has a tokenFile, add -H 'Authorization: Bearer KEY'.
+
+Open {1}/ to watch it live. In another terminal:
 
   curl -si {0}/api/v1/namespaces/default/pods
 
@@ -59,10 +64,15 @@ int demo(config::Options options, ServeOptions serving) {
   if (example) options.texts = {{"demo.yaml", demo_yaml}, {"demo-keys.csv", demo_keys_csv}};
   serving.debug_headers = true;
 
-  return run_gateway(options, serving, [example](const std::string& url, const std::string& admin) {
+  demo::Flood flood;
+  std::function<void()> start_flood;
+  if (example) start_flood = [&flood] { flood.start(); };  // It knows only the example's keys.
+  const auto ready = [&flood, example](const std::string& url, const std::string& admin) {
+    flood.aim_at(url);
     fmt::print(fmt::runtime(example ? tour : own_files_tour), url, admin);
     std::fflush(stdout);
-  });
+  };
+  return run_gateway(options, serving, ready, start_flood);
 }
 
 }  // namespace fairgate::cmd

@@ -36,7 +36,8 @@ current-context: fairgate
 }  // namespace
 
 int run_gateway(const config::Options& options, const ServeOptions& serving,
-                const std::function<void(const std::string&, const std::string&)>& ready) {
+                const std::function<void(const std::string&, const std::string&)>& ready,
+                std::function<void()> start_flood) {
   config::Loaded loaded = load_and_report(options);
   if (!loaded.config) return 1;
 
@@ -45,7 +46,8 @@ int run_gateway(const config::Options& options, const ServeOptions& serving,
                          std::move(loaded),
                          {.threads = serving.threads.value_or(gateway::usable_cpus()),
                           .debug_headers = serving.debug_headers,
-                          .access_log = serving.access_log}};
+                          .access_log = serving.access_log,
+                          .start_flood = std::move(start_flood)}};
   if (!serving.write_kubeconfig.empty()) {
     write_kubeconfig(serving.write_kubeconfig, server.first_listener());
   }

@@ -302,9 +302,9 @@ void Exchange::record() {
   outcome_.duration = loop().now() - arrived_;
   auto& counters = backend_ != nullptr ? backend_->state->counters : worker_.state.unrouted;
   counters[worker_.index].add(outcome_);
-  if (worker_.access_log) {
-    worker_.access_log->write(call_, backend_ != nullptr ? &backend_->policy : nullptr, outcome_);
-  }
+  const policy::Backend* backend = backend_ != nullptr ? &backend_->policy : nullptr;
+  worker_.state.flows.add(worker_.index, call_, backend, outcome_, loop().now());
+  if (worker_.access_log) worker_.access_log->write(call_, backend, outcome_);
 }
 
 bool Exchange::claim_buffers(Need need) {

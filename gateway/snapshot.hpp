@@ -2,6 +2,7 @@
 // must carry on across a reload is in the State that snapshots point to.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,6 +17,7 @@
 #include "gateway/policy/policy.hpp"
 #include "gateway/record/access_log.hpp"
 #include "gateway/record/counters.hpp"
+#include "gateway/record/flows.hpp"
 #include "gateway/sources.hpp"
 #include "gateway/upstream/fleet.hpp"
 
@@ -25,7 +27,8 @@ namespace fairgate::gateway {
 struct Settings {
   std::size_t threads = 1;
   bool debug_headers = false;
-  std::string access_log;  // Empty: none.
+  std::string access_log;             // Empty: none.
+  std::function<void()> start_flood;  // Only the demo has one.
 };
 
 struct Snapshot;
@@ -46,6 +49,7 @@ class State {
   admission::LongRunningCount long_running = 0;
   std::atomic<std::size_t> connections = 0;
   std::vector<record::Counters> unrouted;  // By worker: the requests that had no backend.
+  record::Flows flows{settings.threads};
   std::optional<record::AccessLog> access_log;
 
  private:

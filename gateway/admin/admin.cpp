@@ -4,6 +4,8 @@
 #include <array>
 
 #include "gateway/admin/apf_dumps.hpp"
+#include "gateway/admin/live.hpp"
+#include "gateway/admin/live_files.hpp"
 #include "gateway/admin/metrics.hpp"
 #include "gateway/http/responder.hpp"
 #include "gateway/policy/text.hpp"
@@ -14,6 +16,18 @@ namespace {
 
 constexpr std::string_view plain_text = "text/plain; charset=utf-8";
 constexpr std::size_t max_body_bytes = 4096;
+
+constexpr std::string_view json = "application/json";
+constexpr std::string_view javascript = "text/javascript; charset=utf-8";
+
+constexpr auto browser_rules = std::to_array<http::Field>({
+    {"Content-Security-Policy",
+     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+     "require-trusted-types-for 'script'"},
+    {"Cross-Origin-Resource-Policy", "same-origin"},
+    {"Cache-Control", "no-store"},
+});
 
 struct Query {
   gateway::State& state;
@@ -78,54 +92,100 @@ Page requests_dump(const Query& query) {
       });
 }
 
-Page index(const Query& query);
+Page state(const Query& query) {
+  return {live_state(query.state, query.snapshot, query.loop), json};
+}
+
+Page explanation(const Query& query) {
+  return {live_explanation(query.snapshot, query.parameters), json};
+}
+
+Page flood(const Query& query) {
+  const auto& start = query.state.settings.start_flood;
+  if (!start) return {.body = "Only the demo can flood itself.\n", .status = 404};
+  start();
+  return {.status = 202};
+}
+
+enum class Access : std::uint8_t {
+  admins,
+  everyone,
+  probes,  // Everyone, by any host name.
+};
 
 struct Route {
   std::string_view path;
   Page (*render)(const Query&);
-  bool is_public = false;
+  Access access = Access::admins;
+  std::string_view method = "GET";
 };
 
 constexpr auto routes = std::to_array<Route>({
-    {"/", index},
-    {"/livez", ok, true},
-    {"/readyz", readiness, true},
-    {"/metrics", metrics, true},
+    {"/", [](const Query&) { return Page{live_html, "text/html; charset=utf-8"}; },
+     Access::everyone},
+    {"/live/live.css", [](const Query&) { return Page{live_css, "text/css"}; }, Access::everyone},
+    {"/live/live.js", [](const Query&) { return Page{live_js, javascript}; }, Access::everyone},
+    {"/live/chart.js", [](const Query&) { return Page{chart_js, javascript}; }, Access::everyone},
+    {"/live/state", state},
+    {"/live/explain", explanation},
+    {"/live/flood", flood, Access::admins, "POST"},
+    {"/livez", ok, Access::probes},
+    {"/readyz", readiness, Access::probes},
+    {"/metrics", metrics, Access::everyone},
     {"/debug/api_priority_and_fairness/dump_priority_levels", levels_dump},
     {"/debug/api_priority_and_fairness/dump_queues", queues_dump},
     {"/debug/api_priority_and_fairness/dump_requests", requests_dump},
 });
 
-Page index(const Query& /*query*/) {
-  Page page;
+Page not_found() {
+  Page page{.body = "No such page. These exist:\n", .status = 404};
   for (const Route& route : routes) page.body.append(route.path).append("\n");
   return page;
+}
+
+// Any site can point a name of its own at 127.0.0.1, and its pages can then read the replies.
+bool may_be_rebound(const http::Head& request) {
+  const std::string_view host = http::host_of(request.authority);
+  return !host.empty() && !same_ignoring_case(host, "localhost") && !config::Address::parse(host);
+}
+
+// A browser names the page behind every request that could change something.
+bool is_from_another_site(const http::Head& request) {
+  const auto origin = request.find("origin");
+  return origin && !origin->ends_with(std::string{"://"}.append(request.authority));
 }
 
 class AdminCall final : public http::Responder {
  public:
   AdminCall(net::Loop& loop, http::StreamPtr stream, const http::Peer& peer, gateway::State& state,
-            bool open_to_all)
+            bool on_loopback)
       : Responder{loop, std::move(stream), max_body_bytes},
         peer_{peer},
         state_{state},
-        open_to_all_{open_to_all} {}
+        on_loopback_{on_loopback} {}
 
  private:
   void respond(http::Head& request, std::string_view /*body*/) override {
     const Page page = page_for(request);
-    answer(page.status, page.content_type, page.body);
+    answer(page.status, page.content_type, page.body, browser_rules);
   }
 
   Page page_for(http::Head& request) {
     const auto snapshot = state_.snapshot();
     std::string_view parameters = request.target;
     const auto* route = std::ranges::find(routes, take_until(parameters, '?'), &Route::path);
-    if (route == routes.end()) return {.body = "No such page; / lists them.\n", .status = 404};
-    if (request.method != "GET" && request.method != "HEAD") {
-      return {.body = "Only GET and HEAD are served here.\n", .status = 405};
+    if (route == routes.end()) return not_found();
+    if ((request.method == "HEAD" ? "GET" : request.method) != route->method) {
+      return {.body = std::string{route->method} + " is the method for this page.\n",
+              .status = 405};
     }
-    if (!route->is_public && !open_to_all_) {
+    if (route->access != Access::probes && on_loopback_ && may_be_rebound(request)) {
+      return {.body = "On loopback, ask for localhost or for an IP address.\n", .status = 403};
+    }
+    if (is_from_another_site(request)) {
+      return {.body = "Pages of other sites may not call this listener.\n", .status = 403};
+    }
+    if (route->access == Access::admins && !on_loopback_) {
       const identity::Caller caller = snapshot->identifier.identify(peer_, request);
       const auto& groups = caller.identity->groups;
       if (std::ranges::find_first_of(groups, snapshot->gateway().admin.groups) == groups.end()) {
@@ -138,7 +198,7 @@ class AdminCall final : public http::Responder {
 
   const http::Peer& peer_;
   gateway::State& state_;
-  bool open_to_all_;
+  bool on_loopback_;
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ import pytest
 
 from harness import http2, parts
 from harness.certificates import Authority
-from harness.gateway import Gateway, serve_arguments
+from harness.gateway import ANY_PORT, Gateway, serve_arguments
 from harness.objects import Object, backend
 from harness.upstream import Upstream
 
@@ -94,6 +94,13 @@ def gateway(serve: Callable[..., Gateway], upstream: Upstream) -> Gateway:
 def kube(serve: Callable[..., Gateway], upstream: Upstream) -> Gateway:
     """`upstream` as a kubernetes backend."""
     return serve(backend(upstream.url, protocol="kubernetes"))
+
+
+@pytest.fixture
+def demo(tmp_path: Path) -> Iterator[Gateway]:
+    gateway = Gateway(tmp_path, ["demo", "--listen", ANY_PORT, "--admin", ANY_PORT])
+    yield gateway
+    gateway.stop()
 
 
 @pytest.fixture

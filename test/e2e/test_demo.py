@@ -4,17 +4,7 @@ import os
 import re
 import subprocess
 
-import pytest
-
-from harness.gateway import ANY_PORT, Gateway
 from harness.waiting import wait_for
-
-
-@pytest.fixture
-def demo(tmp_path):
-    gateway = Gateway(tmp_path, ["demo", "--listen", ANY_PORT, "--admin", ANY_PORT])
-    yield gateway
-    gateway.stop()
 
 
 def run(line):

@@ -94,7 +94,7 @@ class Gateway:
 
     def admin(self, target: str) -> Message:
         with contextlib.closing(Client(self.admin_url)) as client:
-            return client.start("GET", target).reply()
+            return client.start("GET", target, {"Host": "localhost"}).reply()
 
     def metrics(self) -> Metrics:
         reply = self.admin("/metrics")
