@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "apf/seats.hpp"
 #include "cmd/commands.hpp"
+#include "config/built_in.hpp"
 #include "config/document.hpp"
 #include "config/duration.hpp"
 #include "config/limits_in_words.hpp"
@@ -156,11 +158,35 @@ void print_limits(const config::Config& config) {
   for (const auto& limit : config.event_limits) fmt::print("  {}\n", config::in_words(limit));
 }
 
-void print_report(const config::Config& config) {
+// A new level's shares come out of everyone's seats.
+void print_changes(const config::Config& config, const config::ApfObjects& cluster) {
+  const config::Backend& backend = config.backends.front();
+  const auto seats_by_name = [&](const std::vector<apf::PriorityLevel>& levels) {
+    const auto limits = apf::seat_limits(levels, policy::seats_of(backend, config.gateway.replicas),
+                                         apf::Mode::kubernetes);
+    std::map<std::string, std::string> seats;
+    for (std::size_t i = 0; i < levels.size(); ++i) {
+      seats[levels[i].name] = std::to_string(limits[i].nominal);
+    }
+    return seats;
+  };
+  auto before = seats_by_name(config::effective_objects(backend, {}, cluster).levels);
+  std::vector<Row> rows{{"LEVEL", "SEATS NOW", "WITH THE FILES"}};
+  for (const auto& [name, seats] : seats_by_name(backend.levels)) {
+    const std::string& was = before.try_emplace(name, "-").first->second;
+    if (was != seats) rows.push_back({name, was, seats});
+  }
+  fmt::print("\nAgainst the cluster\n");
+  if (rows.size() == 1) return fmt::print("  No level's seats change.\n");
+  print_table("<>>", rows);
+}
+
+void print_report(const config::Config& config, const config::Options& options) {
   print_gateway(config.gateway);
   for (const auto& backend : config.backends) print_backend(backend, config.gateway.replicas);
   if (!config.backends.front().max_in_flight) print_legend();
   print_limits(config);
+  if (options.cluster_objects) print_changes(config, *options.cluster_objects);
   fmt::print("\nThe configuration is valid.\n");
 }
 
@@ -172,7 +198,7 @@ int check(const config::Options& options, Output output) {
   const config::Loaded loaded = load_and_report(asked);
   if (!loaded.config) return 1;
   if (output == Output::text) {
-    print_report(*loaded.config);
+    print_report(*loaded.config, options);
   } else {
     fmt::print("{}",
                output == Output::json ? loaded.objects : config::json_to_yaml(loaded.objects));

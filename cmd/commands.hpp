@@ -28,7 +28,12 @@ int serve(const config::Options& options, const ServeOptions& serving);
 int demo(config::Options options, ServeOptions serving);
 int check(const config::Options& options, Output output);
 int explain(const config::Options& options, const Question& question);
+int explain_uid(const config::Options& options, const std::string& uid);
 int explain_batch(const config::Options& options);
+
+// For an offline command with --kubeconfig: lists the cluster's objects into the options. It
+// blocks, and throws std::runtime_error saying why it cannot.
+void add_cluster_objects(config::Options& options);
 
 // Loads the configuration, and prints what there is to say about it on standard error.
 [[nodiscard]] config::Loaded load_and_report(const config::Options& options);

@@ -6,6 +6,7 @@
 #include "cmd/commands.hpp"
 #include "gateway/http/head.hpp"
 #include "gateway/policy/seating.hpp"
+#include "gateway/policy/text.hpp"
 
 namespace fairgate::cmd {
 namespace {
@@ -19,6 +20,25 @@ void print(const policy::Explanation& explanation) {
   for (const auto& [precedence, schema, why] : explanation.misses) {
     fmt::print("  {:>5}  {:<28}  {}\n", precedence, schema, why);
   }
+}
+
+std::vector<policy::Explanation::Row> rows_about(const config::Backend& backend,
+                                                 std::string_view uid) {
+  for (const apf::FlowSchema& schema : backend.schemas) {
+    if (!same_ignoring_case(schema.uid, uid)) continue;
+    return {{"Flow schema", fmt::format("{} (precedence {})", schema.name, schema.precedence)},
+            {"Priority level", schema.level}};
+  }
+  for (const apf::PriorityLevel& level : backend.levels) {
+    if (!same_ignoring_case(level.uid, uid)) continue;
+    std::vector<std::string_view> users;
+    for (const apf::FlowSchema& schema : backend.schemas) {
+      if (schema.level == level.name) users.emplace_back(schema.name);
+    }
+    return {{"Priority level", level.name},
+            {"Flow schemas", users.empty() ? "none" : fmt::format("{}", fmt::join(users, ", "))}};
+  }
+  return {};
 }
 
 Question read_question(const std::string& line) {
@@ -56,6 +76,21 @@ int explain(const config::Options& options, const Question& question) {
     return policy::seats_of(backend.settings, policy.config().gateway.replicas);
   }));
   return 0;
+}
+
+int explain_uid(const config::Options& options, const std::string& uid) {
+  const config::Loaded loaded = load_and_report(options);
+  if (!loaded.config) return 1;
+  for (const config::Backend& backend : loaded.config->backends) {
+    if (auto rows = rows_about(backend, trim(uid)); !rows.empty()) {
+      print({std::move(rows)});
+      return 0;
+    }
+  }
+  fmt::print(stderr,
+             "error: no FlowSchema or level has that UID\n  fix: give the files, --protocol and "
+             "--kubeconfig that the gateway has\n");
+  return 1;
 }
 
 int explain_batch(const config::Options& options) {

@@ -15,6 +15,7 @@ struct Arguments {
   ServeOptions serving;
   Question question;
   Output output = Output::text;
+  std::string uid;
   bool batch = false;
 };
 
@@ -43,6 +44,14 @@ void add_configuration(CLI::App& command, config::Options& options) {
       ->type_name("N")
       ->check(count_from(1, INT32_MAX));
 }
+
+void add_cluster(CLI::App& command, config::Options& options, const char* purpose) {
+  command.add_option("--kubeconfig", options.kubeconfig, purpose)->type_name("FILE");
+  command.add_option("--context", options.context, "The kubeconfig's context (its current one)")
+      ->type_name("NAME");
+}
+
+constexpr const char* under_the_files = "Read this cluster's objects, and lay the files over them";
 
 void add_serving(CLI::App& command, Arguments& arguments) {
   config::Options& options = arguments.options;
@@ -82,10 +91,7 @@ CLI::App* add_serve(CLI::App& app, Arguments& arguments) {
   command.add_option("--upstream", options.upstreams, "A server to forward to; repeatable")
       ->type_name("URL")
       ->allow_extra_args(false);
-  command.add_option("--kubeconfig", options.kubeconfig, "Stand in front of this cluster")
-      ->type_name("FILE");
-  command.add_option("--context", options.context, "The kubeconfig's context (its current one)")
-      ->type_name("NAME");
+  add_cluster(command, options, "Stand in front of this cluster");
   command
       .add_option("--write-kubeconfig", arguments.serving.write_kubeconfig,
                   "Write a kubeconfig that points at the gateway and trusts it")
@@ -129,6 +135,7 @@ CLI::App* add_check(CLI::App& app, Arguments& arguments) {
   kubectl get flowschemas,prioritylevelconfigurations -o yaml > apf.yaml
   fairgate check -f apf.yaml --seats 600)");
   add_configuration(command, arguments.options);
+  add_cluster(command, arguments.options, under_the_files);
   add_choice(command, "-o,--output", arguments.output,
              std::map<std::string, Output>{{"json", Output::json}, {"yaml", Output::yaml}},
              "Print the given objects, defaulted, as one List");
@@ -142,6 +149,7 @@ CLI::App* add_explain(CLI::App& app, Arguments& arguments) {
   command.footer(R"(It adds the groups that the apiserver would. Example:
   fairgate explain -f apf.yaml --user alice --group team-a GET /api/v1/namespaces/web/pods)");
   add_configuration(command, arguments.options);
+  add_cluster(command, arguments.options, under_the_files);
   command.add_option("--user", question.user, "The caller (system:anonymous)")->type_name("NAME");
   command.add_option("--group", question.groups, "A group of the caller; repeatable")
       ->type_name("NAME")
@@ -159,9 +167,13 @@ CLI::App* add_explain(CLI::App& app, Arguments& arguments) {
       .add_flag("--batch", arguments.batch,
                 "Answer each line of JSON on stdin (method, target, user, groups) with one")
       ->excludes(method);
+  command.add_option("--uid", arguments.uid, "Name the object behind a reply's UID header")
+      ->type_name("UID")
+      ->excludes(method)
+      ->excludes("--batch");
   command.callback([&arguments] {
-    if (!arguments.batch && arguments.question.target.empty()) {
-      throw CLI::RequiredError{"METHOD TARGET, or --batch,"};
+    if (!arguments.batch && arguments.uid.empty() && arguments.question.target.empty()) {
+      throw CLI::RequiredError{"METHOD TARGET, --uid or --batch"};
     }
   });
   return &command;
@@ -188,7 +200,9 @@ int run(int count, char** words) {
   if (serving->parsed()) return serve(arguments.options, arguments.serving);
   if (demonstrating->parsed()) return demo(arguments.options, arguments.serving);
   arguments.options.offline = true;
+  add_cluster_objects(arguments.options);
   if (checking->parsed()) return check(arguments.options, arguments.output);
+  if (!arguments.uid.empty()) return explain_uid(arguments.options, arguments.uid);
   return arguments.batch ? explain_batch(arguments.options)
                          : explain(arguments.options, arguments.question);
 }

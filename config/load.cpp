@@ -65,7 +65,8 @@ std::vector<Backend> read_backends(const Config& config, const Manifests& manife
         !object["spec"]["credentials"]["frontProxy"].present()) {
       refuse_client_certificates(manifests, backend);
     }
-    ApfObjects effective = effective_objects(backend, config.given);
+    ApfObjects effective = effective_objects(
+        backend, config.given, context.options.cluster_objects.value_or(ApfObjects{}));
     backend.schemas = std::move(effective.schemas);
     backend.levels = std::move(effective.levels);
   }

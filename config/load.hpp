@@ -39,6 +39,8 @@ struct Options {
   // URLs that replace the servers, TLS settings and credentials of every backend of that protocol.
   std::vector<std::string> kubernetes_stand_ins;
   std::vector<std::string> inference_stand_ins;
+  // What a live cluster has, to lie under the files' objects.
+  std::optional<ApfObjects> cluster_objects;
   // Fill `Loaded::objects`.
   bool keep_objects = false;
 };

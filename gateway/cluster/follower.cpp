@@ -154,14 +154,10 @@ class Reflector final : public net::Resident, http::Stream::Handler {
   void on_drained() override {}
   void on_fault(const http::Fault& fault) override { fail(std::string{fault.detail}); }
 
-  bool take(bool (Mirror::*step)(std::string_view, config::Diagnostics&), std::string_view text) {
-    config::Diagnostics diagnostics;
-    const bool taken = (mirror_.*step)(text, diagnostics);
-    for (const config::Diagnostic& problem : diagnostics) {
-      if (problem.severity != config::Severity::error) continue;
-      log::warning("the cluster's {} is not applied: {}: {}", problem.object, problem.field,
-                   problem.problem);
-    }
+  bool take(bool (Mirror::*step)(std::string_view, Mirror::Flaws&), std::string_view text) {
+    Mirror::Flaws flaws;
+    const bool taken = (mirror_.*step)(text, flaws);
+    for (const std::string& flaw : flaws) log::warning("the cluster's {}", flaw);
     if (taken) report_("");
     return taken;
   }

@@ -31,13 +31,13 @@ std::string Mirror::watch_target(std::chrono::seconds length) const {
                      list_target(), version_, length.count());
 }
 
-bool Mirror::take_list(std::string_view text, config::Diagnostics& diagnostics) {
+bool Mirror::take_list(std::string_view text, Flaws& flaws) {
   try {
     const Json list = Json::parse(text);
     std::set<std::string> names;
     for (const Json& object : list.at("items")) {
       names.insert(name_of(object));
-      take_object(object, diagnostics);
+      take_object(object, flaws);
     }
     std::erase_if(objects_, [&](const auto& entry) { return !names.contains(entry.first); });
     version_ = version_of(list);
@@ -48,12 +48,12 @@ bool Mirror::take_list(std::string_view text, config::Diagnostics& diagnostics) 
   return !needs_list();
 }
 
-bool Mirror::take_event(std::string_view line, config::Diagnostics& diagnostics) {
+bool Mirror::take_event(std::string_view line, Flaws& flaws) {
   try {
     const Json event = Json::parse(line);
     const std::string type = event.at("type");
     const Json& object = event.at("object");
-    if (type == "ADDED" || type == "MODIFIED") take_object(object, diagnostics);
+    if (type == "ADDED" || type == "MODIFIED") take_object(object, flaws);
     if (type == "DELETED") objects_.erase(name_of(object));
     version_ = type == "ERROR" ? "" : version_of(object);
   } catch (const Json::exception&) {
@@ -63,12 +63,17 @@ bool Mirror::take_event(std::string_view line, config::Diagnostics& diagnostics)
 }
 
 // The items of a list do not say what they are.
-void Mirror::take_object(Json object, config::Diagnostics& diagnostics) {
+void Mirror::take_object(Json object, Flaws& flaws) {
   object["apiVersion"] = api_version;
   object["kind"] = kind_;
-  auto decoded = config::decode_apf_object(object.dump(), "the cluster",
-                                           config::UnknownFields::ignore, diagnostics);
+  config::Diagnostics found;
+  auto decoded = config::decode_apf_object(object.dump(), "", config::UnknownFields::ignore, found);
   if (decoded) objects_.insert_or_assign(name_of(object), std::move(*decoded));
+  for (const config::Diagnostic& flaw : found) {
+    if (flaw.severity != config::Severity::error) continue;
+    flaws.push_back(fmt::format("{} {} is not applied: {}: {}", kind_,
+                                config::quote(name_of(object)), flaw.field, flaw.problem));
+  }
 }
 
 void Mirror::add_to(config::ApfObjects& objects) const {

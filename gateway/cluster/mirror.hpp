@@ -14,6 +14,8 @@ namespace fairgate::cluster {
 
 class Mirror {
  public:
+  using Flaws = std::vector<std::string>;
+
   Mirror(std::string kind, std::string resource)
       : kind_{std::move(kind)}, resource_{std::move(resource)} {}
 
@@ -25,14 +27,14 @@ class Mirror {
 
   // These are false if the text is not what an apiserver sends, or tells of an error; a list is
   // then needed. An object that cannot be used is reported, and stays as it last was.
-  [[nodiscard]] bool take_list(std::string_view text, config::Diagnostics& diagnostics);
-  [[nodiscard]] bool take_event(std::string_view line, config::Diagnostics& diagnostics);
+  [[nodiscard]] bool take_list(std::string_view text, Flaws& flaws);
+  [[nodiscard]] bool take_event(std::string_view line, Flaws& flaws);
   void forget_version() { version_.clear(); }
 
   void add_to(config::ApfObjects& objects) const;
 
  private:
-  void take_object(nlohmann::json object, config::Diagnostics& diagnostics);
+  void take_object(nlohmann::json object, Flaws& flaws);
 
   std::string kind_;
   std::string resource_;

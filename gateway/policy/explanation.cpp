@@ -51,6 +51,18 @@ void add_class(Rows& rows, const Backend& backend, const Call& call, std::int32_
                       : "is refused at once"});
 }
 
+void add_shadowed(std::vector<Explanation::Row>& rows, const apf::Classifier& classifier,
+                  const Call& call) {
+  std::string names;
+  for (const std::size_t index : classifier.order()) {
+    if (index == call.classification->schema || classifier.why_missed(index, call.request))
+      continue;
+    const apf::FlowSchema& schema = classifier.schemas()[index];
+    names += fmt::format("{}{} ({})", names.empty() ? "" : ", ", schema.name, schema.precedence);
+  }
+  if (!names.empty()) rows.push_back({"Shadows", names + ", which would match too"});
+}
+
 std::vector<Explanation::Miss> misses_of(const apf::Classifier& classifier, const Call& call) {
   std::vector<Explanation::Miss> misses;
   for (const std::size_t index : classifier.order()) {
@@ -114,6 +126,7 @@ Explanation explain(const Policy& policy, Question question,
     return {rows};
   }
   add_class(rows, *answer.backend, call, seats(*answer.backend));
+  add_shadowed(rows, answer.backend->classifier, call);
   return {rows, misses_of(answer.backend->classifier, call)};
 }
 

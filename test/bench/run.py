@@ -18,11 +18,11 @@ sys.path += [str(TESTS), str(TESTS / "e2e")]
 
 import report  # noqa: E402
 from rig import Rig, Scenario, Settings, Unavailable  # noqa: E402
-from scenarios import inference, isolation, limits, proxy  # noqa: E402
+from scenarios import inference, isolation, kubernetes, limits, proxy  # noqa: E402
 
 SCENARIOS: dict[str, Scenario] = {
     f"{group.__name__.removeprefix('scenarios.')}.{scenario.__name__}": scenario
-    for group in (proxy, isolation, limits, inference)
+    for group in (proxy, isolation, limits, kubernetes, inference)
     for scenario in group.SCENARIOS
 }
 

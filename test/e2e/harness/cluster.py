@@ -11,11 +11,11 @@ from typing import Any
 import yaml
 
 from harness import parts
-from harness.client import Client
+from harness.client import Client, request
 from harness.gateway import ANY_PORT
 from harness.metrics import Metrics
 from harness.objects import Object, backend, bearer, settings
-from harness.wire import Fields, Message, pairs
+from harness.wire import Fields, Message, Wire, pairs
 
 ADMIN = bearer("admin-token")
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
@@ -133,9 +133,10 @@ class Cluster:
             assert self.call("POST", path, body=config_map).status == 201
 
 
-def whoami(client: Client, fields: Fields = ()) -> str | int:
+def whoami(wire: Wire, fields: Fields = ()) -> str | int:
     """The user that the apiserver takes the caller for, or else the status."""
-    reply = client.start("POST", REVIEWS, [*pairs(fields), *JSON.items()], REVIEW).reply()
+    wire.send(request("POST", REVIEWS, [*pairs(fields), *JSON.items()], REVIEW))
+    reply = wire.read_body(wire.read_head())
     return (
         str(reply.json()["status"]["userInfo"]["username"]) if reply.status == 201 else reply.status
     )
