@@ -161,6 +161,7 @@ class TestInChromium:
         expect(page.locator("#answer")).to_contain_text(MARKUP)
         expect(page.locator("img")).to_have_count(0)
         expect(page.locator("#flood")).to_be_hidden()
+        expect(page.locator("#sign-in")).to_be_hidden()
 
     def test_off_loopback_it_asks_for_a_token_and_stores_none(self, serve, upstream, keys, page):
         spec = settings(admin={"address": ":0"}, authentication={"tokenFile": keys})
