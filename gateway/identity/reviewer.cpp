@@ -1,5 +1,6 @@
 #include "gateway/identity/reviewer.hpp"
 
+#include <algorithm>
 #include <mutex>
 
 #include "gateway/identity/credentials.hpp"
@@ -27,6 +28,7 @@ struct Question {
   std::string asker;  // Whose turn it takes; empty for those that nobody waits for.
   Fields fields;
   upstream::Channel channel = upstream::Channel::pass_through;
+  bool impersonates = false;
 };
 
 struct Answer {
@@ -141,6 +143,7 @@ class Reviewer::Desk {
 
   Finding confirm_impersonation(const Asker& asker, const Fields& claim, Caller& caller) {
     Question question = question_about(caller);
+    question.impersonates = true;
     question.asker = "user " + caller.identity->user;
     question.fields.insert(question.fields.end(), claim.begin(), claim.end());
     Answer answer = ask(asker, key_of(question.fields), [&] { return std::move(question); });
@@ -247,7 +250,8 @@ class Reviewer::Desk {
     if (!reply.head && ++errand->attempts < max_attempts) return send(errand);
     errand->lease.reset();
     const Instant now = errand->pool.loop().now();
-    const Review review = policy::read_review(reply.head ? reply.head->status : 0, reply.body, now);
+    const Review review = policy::read_review(reply.head ? reply.head->status : 0, reply.body, now,
+                                              errand->question.impersonates);
 
     std::unique_lock lock{lock_};
     if (review.kind == Kind::unanswered || review.kind == Kind::unsupported) complain(reply, now);

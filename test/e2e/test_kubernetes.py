@@ -2,14 +2,17 @@
 
 import gzip
 import json
+import signal
 import struct
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness.cluster import JSON, REVIEWS
 from harness.gateway import write_objects
-from harness.objects import backend, bearer, level, schema, settings
+from harness.objects import TRUST_LOOPBACK, backend, bearer, caller, level, schema, settings
 from harness.waiting import wait_for
 from harness.wire import Closed
 
@@ -67,7 +70,7 @@ def test_a_rejected_token_is_answered_without_the_apiserver(kube, upstream):
     assert len(upstream.calls) == 1
 
 
-@pytest.mark.parametrize("status", [200, 404, 500])
+@pytest.mark.parametrize("status", [200, 403, 404, 500])
 def test_a_token_that_cannot_be_reviewed_goes_on_as_anonymous(kube, upstream, status):
     client = kube.start("GET", PODS, bearer("key"))
     upstream.take().reply(status)
@@ -147,6 +150,45 @@ def test_a_write_pays_for_the_watches_that_are_open(serve, upstream):
     for client, _ in watches:
         client.reset()
     wait_for(lambda: seats() == "1", "the watches to be counted out")
+
+
+@pytest.mark.threaded
+def test_queues_can_go_while_finished_writes_hold_their_seats(serve, upstream):
+    def objects(queues):
+        queuing = {"queues": queues, "handSize": 1, "queueLengthLimit": 100}
+        return [
+            backend(upstream.url, protocol="kubernetes", seats=200),
+            settings(authentication=TRUST_LOOPBACK),
+            level("writers", 100, queuing),
+            schema("writers", "writers"),
+        ]
+
+    def put(client, user):
+        fields = caller(user, "writers")
+        return client.start("PUT", "/api/v1/namespaces/a/pods/b", fields, b"{}").reply().status
+
+    def write(number):
+        client, statuses = kube.connect(), set()
+        while not done.is_set():
+            statuses.add(put(client, f"user-{number // 2}"))
+        return statuses
+
+    kube, done = serve(*objects(64), "--threads", "2"), threading.Event()
+    for _ in range(50):
+        open_watch(kube, upstream)
+    upstream.answer_all()
+    with ThreadPoolExecutor(40) as pool:
+        writes = pool.map(write, range(40))
+        try:
+            for count, queues in enumerate([1, 64] * 10 + [1], start=1):
+                write_objects(kube.folder / "fairgate.yaml", objects(queues))
+                kube.process.send_signal(signal.SIGHUP)
+                wait_for(lambda count=count: kube.stderr.count("reloaded") >= count, "the reload")
+        finally:
+            done.set()
+        assert set().union(*writes) == {200}
+    kube.wait_until(seats=0)
+    assert put(kube.connect(), "last") == 200
 
 
 def test_the_apiservers_429_is_its_own(kube, upstream):

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import random
+import re
 import signal
 import socket
 import sys
@@ -313,6 +314,20 @@ def test_missing_rbac_is_named_and_a_rotated_token_is_used(serve_tls, cluster, t
     (tmp_path / "next").replace(token)
     wait_for(lambda: follows(gateway), "the objects")
     assert "-token" not in gateway.stderr
+
+
+def test_the_guides_rbac_is_enough_and_its_manifest_is_valid(serve_tls, cluster, tmp_path):
+    guide = (ROOT / "docs/kubernetes.md").read_text().replace("\\\n", "")
+    certificate, key = cluster.pair("fairgate").values()
+    user = {"client-certificate": certificate, "client-key": key}
+    gateway = serve_tls(*kubeconfig(cluster, tmp_path / "config", **user))
+    assert not follows(gateway)
+    for command in re.findall(r"^kubectl (create clusterrole.*)", guide, re.MULTILINE):
+        assert "created" in cluster.kubectl(command)
+    wait_for(lambda: follows(gateway), "the objects")
+
+    manifest = guide.rpartition("```yaml")[2].partition("```")[0]
+    assert "created" in cluster.kubectl("create --dry-run=server -f -", stdin=manifest)
 
 
 def test_tokens_are_resolved_with_no_kubeconfig(serve_tls, cluster):

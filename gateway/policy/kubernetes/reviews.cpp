@@ -26,19 +26,19 @@ std::shared_ptr<const Identity> read_user(std::string_view body) {
   }
 }
 
-Kind kind_of_failure(int status) {
+Kind kind_of_failure(int status, bool impersonating) {
   if (status == 401) return Kind::rejected;
-  if (status == 403) return Kind::forbidden;
+  if (status == 403 && impersonating) return Kind::forbidden;
   return status == 0 || status == 429 || status >= 500 ? Kind::unanswered : Kind::unsupported;
 }
 
 }  // namespace
 
-Review read_review(int status, std::string_view body, Instant now) {
+Review read_review(int status, std::string_view body, Instant now, bool impersonating) {
   if (auto identity = status / 100 == 2 ? read_user(body) : nullptr) {
     return {Kind::known, std::move(identity), now + known_fresh, now + known_usable};
   }
-  const Kind kind = kind_of_failure(status);
+  const Kind kind = kind_of_failure(status, impersonating);
   const Instant until = now + (kind == Kind::unanswered ? outage_kept : refusal_kept);
   return {kind, nullptr, until, until};
 }

@@ -36,7 +36,8 @@ struct Review {
 };
 
 // `status` is 0 if there was no reply.
-[[nodiscard]] Review read_review(int status, std::string_view body, Instant now);
+[[nodiscard]] Review read_review(int status, std::string_view body, Instant now,
+                                 bool impersonating = false);
 
 // The known are kept apart from the rest, so that no flood of bad tokens can push them out.
 class Reviews {

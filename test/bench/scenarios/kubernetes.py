@@ -20,6 +20,7 @@ from rig import BrokenRun, Command, Rig, Server, killed_at_exit, program
 SEATS = (600, 120, 40)
 OBJECTS, OBJECT_BYTES = 100, 30_000
 FLOODERS = 40
+READERS = ("noisy", "quiet")
 DIRECT = "direct"
 
 
@@ -31,16 +32,18 @@ class Turn:
     peak_bytes: int
 
 
-def reader_token(cluster: Cluster, name: str) -> str:
-    for command in [
-        f"create serviceaccount {name}",
-        f"create role {name} --verb=get,list --resource=configmaps",
-        f"create rolebinding {name} --role={name} --serviceaccount=bench:{name}",
-        f"create token {name}",
-    ]:
-        if (said := cluster.kubectl(f"-n bench {command}")).startswith("failed"):
-            raise BrokenRun(said)
+def kubectl(cluster: Cluster, command: str) -> str:
+    if (said := cluster.kubectl(f"-n bench {command}")).startswith("failed"):
+        raise BrokenRun(said)
     return said.strip()
+
+
+def populate(cluster: Cluster) -> None:
+    cluster.fill(cluster.namespace("bench"), OBJECTS, OBJECT_BYTES)
+    kubectl(cluster, "create role read --verb=get,list --resource=configmaps")
+    kubectl(cluster, "create rolebinding read --role=read --group=system:serviceaccounts")
+    for name in READERS:
+        kubectl(cluster, f"create serviceaccount {name}")
 
 
 def gateway(rig: Rig, cluster: Cluster, seats: int) -> str:
@@ -65,18 +68,17 @@ def list_flood(rig: Rig) -> Iterator[Row]:
         program(name)
     cluster_folder = rig.folder / "cluster"
     cluster_folder.mkdir()
+    with parts.kube_apiserver(cluster_folder):
+        populate(Cluster(cluster_folder))
 
     def measure(seats: int | None) -> Turn:
         with Rig(rig.settings) as own:
             own.enter_context(parts.kube_apiserver(cluster_folder))
             cluster = Cluster(cluster_folder)
-            if not tokens:
-                cluster.fill(cluster.namespace("bench"), OBJECTS, OBJECT_BYTES)
-                tokens.extend(reader_token(cluster, name) for name in ["noisy", "quiet"])
+            tokens = [kubectl(cluster, f"create token {name}") for name in READERS]
             url = gateway(own, cluster, seats) if seats else cluster.url
             return turn(own, cluster, url, *tokens)
 
-    tokens: list[str] = []
     contenders = {DIRECT: None, **{f"fairgate, {seats} seats": seats for seats in SEATS}}
     turns = rig.take_turns(contenders, measure, flood_rounds(rig))
     p99 = figures(turns, lambda each: each.p99 * 1e3)
