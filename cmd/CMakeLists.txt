@@ -3,7 +3,7 @@ fairgate_embed(demo_files.hpp ${PROJECT_SOURCE_DIR}/deploy/examples demo.yaml de
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(fairgate ${sources})
 target_include_directories(fairgate PRIVATE ${PROJECT_BINARY_DIR})
-target_link_libraries(fairgate PRIVATE gateway CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(fairgate PRIVATE gateway simulate CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_DEFINITIONS FAIRGATE_VERSION="${PROJECT_VERSION}"
   COMPILE_OPTIONS -O0)  # It runs once, and optimising CLI11 takes longer than any other file.

@@ -19,23 +19,6 @@ namespace fairgate::cmd {
 namespace {
 
 using config::format_duration;
-using Row = std::vector<std::string>;
-
-// `alignments` has a < or > for each column.
-void print_table(std::string_view alignments, const std::vector<Row>& rows) {
-  std::vector<std::size_t> widths(alignments.size());
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  for (const Row& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      line += alignments[i] == '<' ? fmt::format("  {:<{}}", row[i], widths[i])
-                                   : fmt::format("  {:>{}}", row[i], widths[i]);
-    }
-    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
-  }
-}
 
 std::string describe(const config::Listener& listener) {
   if (!listener.tls) return "http://" + listener.address.text();

@@ -1,5 +1,9 @@
 #include "cmd/commands.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "gateway/cluster/follower.hpp"
 
 namespace fairgate::cmd {
@@ -17,6 +21,21 @@ config::Loaded load_and_report(const config::Options& options) {
   config::Loaded loaded = config::load(options);
   fmt::print(stderr, "{}", config::render(loaded.diagnostics));
   return loaded;
+}
+
+void print_table(std::string_view alignments, const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(alignments.size());
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const Row& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      line += alignments[i] == '<' ? fmt::format("  {:<{}}", row[i], widths[i])
+                                   : fmt::format("  {:>{}}", row[i], widths[i]);
+    }
+    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+  }
 }
 
 }  // namespace fairgate::cmd

@@ -22,6 +22,13 @@ struct ServeOptions {
   std::string write_kubeconfig;
 };
 
+struct SimulateOptions {
+  std::vector<std::string> logs;
+  std::string workload;  // If there are no logs.
+  std::vector<std::string> compare;
+  std::string html;
+};
+
 using policy::Question;
 
 int serve(const config::Options& options, const ServeOptions& serving);
@@ -30,6 +37,8 @@ int check(const config::Options& options, Output output);
 int explain(const config::Options& options, const Question& question);
 int explain_uid(const config::Options& options, const std::string& uid);
 int explain_batch(const config::Options& options);
+int run_simulation(const config::Options& options, const SimulateOptions& simulating,
+                   Output output);
 
 // For an offline command with --kubeconfig: lists the cluster's objects into the options. It
 // blocks, and throws std::runtime_error saying why it cannot.
@@ -37,5 +46,9 @@ void add_cluster_objects(config::Options& options);
 
 // Loads the configuration, and prints what there is to say about it on standard error.
 [[nodiscard]] config::Loaded load_and_report(const config::Options& options);
+
+using Row = std::vector<std::string>;
+// `alignments` has a < or > for each column.
+void print_table(std::string_view alignments, const std::vector<Row>& rows);
 
 }  // namespace fairgate::cmd

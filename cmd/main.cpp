@@ -13,6 +13,7 @@ constexpr int bad_usage = 2;
 struct Arguments {
   config::Options options;
   ServeOptions serving;
+  SimulateOptions simulating;
   Question question;
   Output output = Output::text;
   std::string uid;
@@ -179,6 +180,39 @@ CLI::App* add_explain(CLI::App& app, Arguments& arguments) {
   return &command;
 }
 
+CLI::App* add_simulate(CLI::App& app, Arguments& arguments) {
+  SimulateOptions& simulating = arguments.simulating;
+  CLI::App& command = *app.add_subcommand(
+      "simulate", "Replay a log or a workload on virtual time, and show who waits or is refused");
+  command.footer(R"(Examples:
+  fairgate simulate -f now/ --compare proposed/ --audit-log audit.log.gz --html report.html
+  fairgate simulate -f fairgate.yaml --workload monday.yaml --seats 32)");
+  add_configuration(command, arguments.options);
+  add_cluster(command, arguments.options, "Add this cluster's objects to the files'");
+  auto* logs = command
+                   .add_option("--audit-log", simulating.logs,
+                               "An audit log or our access log, gzip too; - is stdin; repeatable")
+                   ->type_name("FILE")
+                   ->allow_extra_args(false);
+  command.add_option("--workload", simulating.workload, "A file of callers, rates and durations")
+      ->type_name("FILE")
+      ->excludes(logs);
+  command
+      .add_option("--compare", simulating.compare, "A second configuration, in place of all of -f")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  command.add_option("--html", simulating.html, "Also write one page of plots over time")
+      ->type_name("FILE");
+  add_choice(command, "-o,--output", arguments.output,
+             std::map<std::string, Output>{{"json", Output::json}}, "Print the whole report");
+  command.callback([&simulating] {
+    if (simulating.logs.empty() && simulating.workload.empty()) {
+      throw CLI::RequiredError{"--audit-log or --workload"};
+    }
+  });
+  return &command;
+}
+
 int run(int count, char** words) {
   CLI::App app{"fairgate: an HTTP reverse proxy that decides who goes next.", "fairgate"};
   app.footer("Start with `fairgate demo`. Each command has its own --help.");
@@ -191,6 +225,7 @@ int run(int count, char** words) {
   const CLI::App* demonstrating = add_demo(app, arguments);
   const CLI::App* checking = add_check(app, arguments);
   add_explain(app, arguments);
+  const CLI::App* simulating = add_simulate(app, arguments);
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {
@@ -202,6 +237,9 @@ int run(int count, char** words) {
   arguments.options.offline = true;
   add_cluster_objects(arguments.options);
   if (checking->parsed()) return check(arguments.options, arguments.output);
+  if (simulating->parsed()) {
+    return run_simulation(arguments.options, arguments.simulating, arguments.output);
+  }
   if (!arguments.uid.empty()) return explain_uid(arguments.options, arguments.uid);
   return arguments.batch ? explain_batch(arguments.options)
                          : explain(arguments.options, arguments.question);

@@ -40,7 +40,7 @@ Protocol read_protocol(const Field& field, const ClusterSource& cluster,
   const auto stated = field.choice({name_of(Protocol::kubernetes), name_of(Protocol::inference)});
   if (context.options.protocol) return *context.options.protocol;
   if (stated) return static_cast<Protocol>(*stated);
-  if (cluster.stated()) return Protocol::kubernetes;
+  if (cluster.stated() || context.options.assume_kubernetes) return Protocol::kubernetes;
   if (!hint || field.present()) return Protocol::inference;
   if (context.detached()) {
     hint->note("because of this, the protocol is taken to be kubernetes; serve needs --protocol");

@@ -36,6 +36,7 @@ struct Options {
   bool enable_priority_and_fairness = true;
   // The command contacts no server: a backend needs none, and the protocol may be guessed.
   bool offline = false;
+  bool assume_kubernetes = false;  // Where nothing states the protocol.
   // URLs that replace the servers, TLS settings and credentials of every backend of that protocol.
   std::vector<std::string> kubernetes_stand_ins;
   std::vector<std::string> inference_stand_ins;

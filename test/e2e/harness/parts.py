@@ -59,12 +59,12 @@ def running(command: Sequence[str | Path], log: Path, ready: Callable[[], bool])
 
 
 @contextlib.contextmanager
-def kube_apiserver(folder: Path) -> Iterator[str]:
+def kube_apiserver(folder: Path, *flags: str) -> Iterator[str]:
     """Yields its URL. test/start-apiserver lists the credentials that it leaves in the folder."""
     program("etcd")
     program("kube-apiserver")
     port, log = free_ports(3), folder / "start.log"
-    command = [str(ROOT / "test/start-apiserver"), str(folder), str(port)]
+    command = [str(ROOT / "test/start-apiserver"), str(folder), str(port), *flags]
     with running(command, log, lambda: "ready:" in log.read_text()):
         yield f"https://127.0.0.1:{port}"
 
