@@ -49,8 +49,9 @@ Question question_about(const Caller& caller) {
   Question question{std::string{caller.address_text}};
   if (caller.proof == Proof::certificate) {
     question.channel = upstream::Channel::front_proxy;
-    state_identity(*caller.identity,
-                   [&](auto name, auto value) { question.fields.emplace_back(name, value); });
+    state_identity(*caller.identity, [&](auto name, const auto& value) {
+      question.fields.emplace_back(name, value);
+    });
   } else {
     question.fields.emplace_back("Authorization", "Bearer " + std::string{caller.token});
   }

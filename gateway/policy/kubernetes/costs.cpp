@@ -118,7 +118,9 @@ void CostBook::count_watch(const Call& call, int change) {
   if (watches_one_nodes_pods(call)) return;
   const std::uint64_t scope =
       scope_of(call.request, call.request.namespace_name, call.request.name);
-  if ((watchers_[scope] += change) == 0) watchers_.erase(scope);
+  std::int32_t& count = watchers_[scope];
+  count += change;
+  if (count == 0) watchers_.erase(scope);
 }
 
 std::uint64_t CostBook::scope_of(const apf::Request& request, std::string_view namespace_name,
