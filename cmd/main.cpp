@@ -188,7 +188,7 @@ CLI::App* add_simulate(CLI::App& app, Arguments& arguments) {
   fairgate simulate -f now/ --compare proposed/ --audit-log audit.log.gz --html report.html
   fairgate simulate -f fairgate.yaml --workload monday.yaml --seats 32)");
   add_configuration(command, arguments.options);
-  add_cluster(command, arguments.options, "Add this cluster's objects to the files'");
+  add_cluster(command, arguments.options, under_the_files);
   auto* logs = command
                    .add_option("--audit-log", simulating.logs,
                                "An audit log or our access log, gzip too; - is stdin; repeatable")

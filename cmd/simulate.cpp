@@ -63,7 +63,7 @@ void run_to_end(simulate::Source& source, std::deque<Simulation>& simulations) {
 
 // A name that is not plain ASCII is shown as JSON, so that it cannot steer a terminal.
 std::string shown(const Json& name) {
-  const std::string quoted = simulate::json_text(name);
+  std::string quoted = simulate::json_text(name);
   if (quoted.find('\\') != std::string::npos) return quoted;
   return quoted.size() > 2 ? name.get<std::string>() : "-";
 }

@@ -32,7 +32,7 @@ std::vector<std::string> texts_of(const Value& value) {
   std::vector<std::string> texts;
   if (simdjson::dom::array items; value.get(items) == simdjson::SUCCESS) {
     texts.reserve(items.size());
-    for (simdjson::dom::element item : items) texts.emplace_back(text_of(Value{std::move(item)}));
+    for (const auto item : items) texts.emplace_back(text_of(simdjson::dom::element{item}));
   }
   return texts;
 }
