@@ -26,7 +26,7 @@ Exchange::Exchange(Worker& worker, http::StreamPtr client, const http::Peer& pee
       peer_{peer},
       client_{std::move(client)},
       buffers_{worker.state.buffers, loop(), [this] { on_evicted(); }},
-      ticket_{loop(), *this},
+      ticket_{loop(), worker.store, *this},
       arrived_{loop().now()} {
   call_.dialect = snapshot_->policy.dialect();
   call_.request.address = peer.address_text;

@@ -69,6 +69,7 @@ std::size_t raise_descriptor_limit() {
 void Signals::block() {
   sigset_t signals = handled_signals();
   sigaddset(&signals, SIGPIPE);  // A log's reader may go away.
+  sigaddset(&signals, SIGXFSZ);  // A file that may not grow is reported like a full disk.
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 

@@ -35,6 +35,7 @@ Server::Server(const config::Options& options, config::Loaded loaded, Settings s
       reloader_{control_, options, loaded.files, state_.lifecycle,
                 [this](config::Config files) { return reload(std::move(files)); }} {
   config::Config config = std::move(loaded.config).value();
+  state_.archive.emplace(config.gateway.state_dir, state_.books);
   for (std::size_t i = 0; i < state_.settings.threads; ++i) workers_.emplace_back(state_, i);
   for (const config::Listener& listener : config.gateway.listeners) {
     listeners_.emplace_back(
@@ -118,6 +119,7 @@ void Server::serve_admin(http::Accepted accepted) {
 void Server::resolve_names() {
   const auto snapshot = state_.snapshot();
   for (const Backend& backend : snapshot->backends) backend.state->fleet.resolve();
+  if (snapshot->store) snapshot->store->resolve();
   resolver_.expire_after(resolve_interval);
 }
 

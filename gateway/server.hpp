@@ -23,6 +23,7 @@ class Server {
   // `loaded` is a configuration that `options` gave. Binds every address. Throws
   // std::runtime_error, saying what could not be used.
   Server(const config::Options& options, config::Loaded loaded, Settings settings);
+  ~Server() { state_.archive.reset(); }  // Its thread may post to our loops.
 
   // Serves until it has drained. See Signals::block.
   void run();

@@ -22,6 +22,12 @@ std::shared_ptr<BackendState> state_for(const config::Backend& settings, const S
   return state;
 }
 
+std::shared_ptr<store::Site> site_for(const std::optional<config::Store>& settings,
+                                      const Snapshot* previous) {
+  if (previous != nullptr && previous->gateway().store == settings) return previous->store;
+  return settings ? std::make_shared<store::Site>(*settings) : nullptr;
+}
+
 }  // namespace
 
 State::State(Settings given) : settings{std::move(given)}, unrouted(settings.threads) {
@@ -45,7 +51,8 @@ Snapshot::Snapshot(config::Config config, State& state, const Snapshot* previous
     : policy{std::move(config)},
       limits{policy.config(),
              previous != nullptr ? &previous->limits : nullptr,
-             {.seed = std::random_device{}()}},
+             {.seed = std::random_device{}(), .durable = !gateway().state_dir.empty()}},
+      store{site_for(gateway().store, previous)},
       identifier{gateway()} {
   std::vector<std::pair<std::shared_ptr<BackendState>, upstream::Fleet::Plan>> plans;
   for (const config::Backend& settings : policy.config().backends) {
@@ -56,10 +63,12 @@ Snapshot::Snapshot(config::Config config, State& state, const Snapshot* previous
       throw std::runtime_error{"Backend " + settings.name + ": " + error.what()};
     }
   }
+  state.archive->restore(limits);
 
   // Whatever can fail comes before this line.
   const ratelimit::WallTime wall = std::chrono::system_clock::now();
   state.books.locked([&] { limits.commit({loop.now(), wall, wall}); });
+  state.archive->follow(limits);
   state.buffers.set_limit(gateway().bounds.buffer_bytes);
   for (const policy::Backend& backend : policy.backends()) {
     const config::Backend& settings = backend.settings;

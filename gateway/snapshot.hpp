@@ -19,6 +19,7 @@
 #include "gateway/record/counters.hpp"
 #include "gateway/record/flows.hpp"
 #include "gateway/sources.hpp"
+#include "gateway/store/archive.hpp"
 #include "gateway/upstream/fleet.hpp"
 
 namespace fairgate::gateway {
@@ -46,6 +47,7 @@ class State {
   Lifecycle lifecycle;
   admission::BufferBudget buffers;
   admission::Books books;
+  std::optional<store::Archive> archive;  // For as long as there is a Server.
   admission::LongRunningCount long_running = 0;
   std::atomic<std::size_t> connections = 0;
   std::vector<record::Counters> unrouted;  // By worker: the requests that had no backend.
@@ -84,6 +86,7 @@ struct Snapshot {
 
   policy::Policy policy;
   policy::Limits limits;
+  std::shared_ptr<store::Site> store;  // Null if there is none.
   identity::Identifier identifier;
   std::vector<Backend> backends;  // As the policy's.
 };

@@ -18,7 +18,10 @@ http::Stream::Handler& Worker::serve(http::StreamPtr stream, const http::Peer& p
 void Worker::adopt(std::shared_ptr<const Snapshot> next) {
   // A reference count of the worker's own, so that requests do not share a cache line across cores.
   const auto holder = std::make_shared<std::shared_ptr<const Snapshot>>(std::move(next));
-  loop.post([this, holder] { snapshot = {holder, holder->get()}; });
+  loop.post([this, holder] {
+    snapshot = {holder, holder->get()};
+    store.configure(snapshot->store, snapshot->limits);
+  });
 }
 
 }  // namespace fairgate::gateway

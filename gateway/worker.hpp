@@ -25,6 +25,7 @@ struct Worker final : http::Service {
 
   net::Loop loop;
   upstream::Pool pool{loop};
+  store::Link store{loop, state.books, index == 0};
   std::shared_ptr<const Snapshot> snapshot;
   std::optional<record::AccessLog::Writer> access_log;
   std::mt19937_64 random;

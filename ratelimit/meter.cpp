@@ -27,8 +27,8 @@ void Meter::set_rule(const Rule& rule, Moment now) {
   for (const Counter& old : carried) {
     Counter* counter = find(old.key, new_period, now);
     if (counter == nullptr) continue;
-    counter->used = counter->settled = std::max(counter->used, old.settled);
-    if (old.changed) mark_changed(*counter);
+    counter->used = std::max(counter->used, old.used);
+    counter->settled = std::max(counter->settled, old.settled);
   }
 }
 

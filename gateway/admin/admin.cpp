@@ -7,6 +7,7 @@
 #include "gateway/admin/live.hpp"
 #include "gateway/admin/live_files.hpp"
 #include "gateway/admin/metrics.hpp"
+#include "gateway/admin/usage.hpp"
 #include "gateway/http/responder.hpp"
 #include "gateway/policy/text.hpp"
 #include "gateway/policy/url.hpp"
@@ -40,6 +41,8 @@ struct Page {
   std::string body;
   std::string_view content_type = plain_text;
   int status = 200;
+  // Instead of the above, for a page that takes time. The work ends when its result is let go.
+  std::function<std::shared_ptr<void>(const http::Head&, UsageAnswer)> later;
 };
 
 Page ok(const Query& /*query*/) { return {"ok\n"}; }
@@ -100,6 +103,14 @@ Page explanation(const Query& query) {
   return {live_explanation(query.snapshot, query.parameters), json};
 }
 
+Page usage(const Query& query) {
+  return {.later = [&state = query.state, &loop = query.loop, parameters = query.parameters](
+                       const http::Head& request, UsageAnswer answer) {
+    const bool csv = request.find("accept").value_or("").starts_with("text/csv");
+    return report_usage(state, loop, parameters, csv, std::move(answer));
+  }};
+}
+
 Page flood(const Query& query) {
   const auto& start = query.state.settings.start_flood;
   if (!start) return {.body = "Only the demo can flood itself.\n", .status = 404};
@@ -132,6 +143,7 @@ constexpr auto routes = std::to_array<Route>({
     {"/livez", ok, Access::probes},
     {"/readyz", readiness, Access::probes},
     {"/metrics", metrics, Access::everyone},
+    {"/usage", usage},
     {"/debug/api_priority_and_fairness/dump_priority_levels", levels_dump},
     {"/debug/api_priority_and_fairness/dump_queues", queues_dump},
     {"/debug/api_priority_and_fairness/dump_requests", requests_dump},
@@ -167,8 +179,13 @@ class AdminCall final : public http::Responder {
  private:
   void respond(http::Head& request, std::string_view /*body*/) override {
     const Page page = page_for(request);
-    answer(page.status, page.content_type, page.body, browser_rules);
+    if (!page.later) return answer(page.status, page.content_type, page.body, browser_rules);
+    work_ = page.later(request, [this](int status, std::string_view type, std::string_view body) {
+      answer(status, type, body, browser_rules);
+    });
   }
+
+  void on_abandoned() override { work_.reset(); }
 
   Page page_for(http::Head& request) {
     const auto snapshot = state_.snapshot();
@@ -199,6 +216,7 @@ class AdminCall final : public http::Responder {
   const http::Peer& peer_;
   gateway::State& state_;
   bool on_loopback_;
+  std::shared_ptr<void> work_;
 };
 
 }  // namespace

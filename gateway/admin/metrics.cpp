@@ -4,6 +4,7 @@
 #include <prometheus/text_serializer.h>
 
 #include "gateway/admin/apf_metrics.hpp"
+#include "gateway/admin/limit_metrics.hpp"
 #include "gateway/admin/series.hpp"
 #include "gateway/admin/server_metrics.hpp"
 
@@ -79,6 +80,7 @@ class Collector final : public prometheus::Collectable {
     Families families;
     const Series all{families};
     add_process(all, state_);
+    add_limit_metrics(all, state_, snapshot_);
     add_requests(all.with("backend", ""), state_.unrouted);
     for (const gateway::Backend& backend : snapshot_.backends) {
       const Series series = all.with("backend", backend.policy.settings.name);

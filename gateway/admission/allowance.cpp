@@ -2,17 +2,24 @@
 
 namespace fairgate::admission {
 
+using policy::Bill;
 using policy::Ruling;
 
-Allowance::Allowance(net::Loop& loop, Owner& owner, Books& books, const policy::Bill::Order& order)
-    : loop_{loop}, owner_{owner}, books_{books}, bill_{order, loop.now()}, timer_{loop, [this] {
-                                                                                    on_timer();
-                                                                                  }} {}
+Allowance::Allowance(net::Loop& loop, Owner& owner, Books& books, store::Link& link,
+                     const Bill::Order& order)
+    : loop_{loop},
+      owner_{owner},
+      books_{books},
+      link_{link},
+      bill_{order, loop.now()},
+      timer_{loop, [this] { on_timer(); }} {}
 
+// If the body arrives in this turn, the store is never asked.
 void Allowance::screen() {
   decided_ = clocks();
-  const Ruling ruling = books_.locked([&] { return bill_.check(decided_); });
-  if (ruling.refusal) owner_.on_limited(*ruling.refusal);
+  const Ruling ruling = books_.locked([this] { return bill_.check(decided_); });
+  if (ruling.refusal) return owner_.on_limited(*ruling.refusal);
+  if (bill_.has_global() && link_.is_available()) link_.ask(*this, store::Action::look);
 }
 
 void Allowance::request() {
@@ -25,12 +32,39 @@ void Allowance::meter(std::int64_t tokens) {
   if (stage_ == Stage::running && !bill_.covers(tokens)) timer_.expire_at(loop_.now());
 }
 
+// Local limits are checked before the store is asked, and taken from only after it has agreed, so
+// that a caller whom one limit refuses takes nothing from another, not even for a moment.
 void Allowance::ask() {
   decided_ = clocks();
-  follow(books_.locked([&] { return bill_.take(decided_); }));
+  if (!bill_.has_global()) return follow(books_.locked([this] { return bill_.take(decided_); }));
+  if (!link_.is_available()) return on_store_away();
+  const Ruling ruling = books_.locked([this] { return bill_.check(decided_); });
+  if (ruling.kind != Ruling::Kind::granted) return follow(ruling);
+  link_.ask(*this, store::Action::take);
+}
+
+bool Allowance::on_store_answer() {
+  decided_ = clocks();
+  const bool screening = stage_ == Stage::screening;
+  const Ruling ruling = books_.locked([&] {
+    return screening ? bill_.check(decided_, true) : bill_.take(decided_, Bill::Source::store);
+  });
+  if (!screening || ruling.refusal) follow(ruling);
+  return ruling.kind == Ruling::Kind::granted;
+}
+
+// A stream that has begun is not ended for the store's absence.
+void Allowance::on_store_away() {
+  if (stage_ == Stage::screening) return;
+  decided_ = clocks();
+  const auto source = stage_ == Stage::asking ? link_.fall_back() : Bill::Source::own_share;
+  const Ruling ruling = books_.locked([&] { return bill_.take(decided_, source); });
+  if (ruling.kind == Ruling::Kind::granted) link_.record_grant(bill_);
+  follow(ruling);
 }
 
 void Allowance::follow(const Ruling& ruling) {
+  if (stage_ == Stage::asking_more && bill_.covers(metered_)) return run();
   if (ruling.refusal) return owner_.on_limited(*ruling.refusal);
   if (ruling.kind == Ruling::Kind::ask_again) return timer_.expire_after(ruling.delay);
   if (ruling.delay == Duration{}) return run();
@@ -56,14 +90,16 @@ void Allowance::run() {
 void Allowance::settle(std::optional<std::int64_t> tokens) {
   if (std::exchange(stage_, Stage::settled) == Stage::settled) return;
   timer_.cancel();
+  withdraw();
   if (!bill_.needs_settling(tokens)) return;
+  if (bill_.has_global()) link_.record_end(bill_, tokens);
   const policy::Clocks now = clocks();
   books_.locked([&] { bill_.settle(tokens, now); });
 }
 
 policy::Clocks Allowance::clocks() const {
   const ratelimit::WallTime wall = std::chrono::system_clock::now();
-  return {loop_.now(), wall, wall};
+  return {loop_.now(), wall, link_.store_time().value_or(wall)};
 }
 
 }  // namespace fairgate::admission

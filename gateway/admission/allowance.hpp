@@ -1,5 +1,5 @@
-// The part of a Ticket that the RateLimits grant. It takes a Bill through the lock and the waits
-// that the Bill asks for, on the request's own thread.
+// The part of a Ticket that the RateLimits grant. It takes a Bill through the lock, the store and
+// the waits that the Bill asks for, on the request's own thread.
 #pragma once
 
 #include "gateway/admission/books.hpp"
@@ -7,10 +7,11 @@
 #include "gateway/net/recycled.hpp"
 #include "gateway/policy/limits/bill.hpp"
 #include "gateway/policy/limits/words.hpp"
+#include "gateway/store/link.hpp"
 
 namespace fairgate::admission {
 
-class Allowance final : public net::Recycled<Allowance> {
+class Allowance final : public net::Recycled<Allowance>, store::Link::Asker {
  public:
   class Owner {
    public:
@@ -21,7 +22,8 @@ class Allowance final : public net::Recycled<Allowance> {
     ~Owner() = default;
   };
 
-  Allowance(net::Loop& loop, Owner& owner, Books& books, const policy::Bill::Order& order);
+  Allowance(net::Loop& loop, Owner& owner, Books& books, store::Link& link,
+            const policy::Bill::Order& order);
 
   // Takes nothing. The owner hears only of a refusal.
   void screen();
@@ -38,6 +40,9 @@ class Allowance final : public net::Recycled<Allowance> {
   enum class Stage : std::uint8_t { screening, asking, pacing, running, asking_more, settled };
 
   void ask();
+  [[nodiscard]] policy::Bill& bill() override { return bill_; }
+  bool on_store_answer() override;
+  void on_store_away() override;
   void follow(const policy::Ruling& ruling);
   void on_timer();
   void run();
@@ -46,6 +51,7 @@ class Allowance final : public net::Recycled<Allowance> {
   net::Loop& loop_;
   Owner& owner_;
   Books& books_;
+  store::Link& link_;
   policy::Bill bill_;
   net::Timer timer_;
   policy::Clocks decided_;

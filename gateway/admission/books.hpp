@@ -11,7 +11,7 @@ namespace fairgate::admission {
 class Books {
  public:
   // Runs `use()` under the lock, and returns what it does.
-  decltype(auto) locked(auto&& use) {
+  decltype(auto) locked(auto&& use) const {
     const std::lock_guard lock{lock_};
     return use();
   }
@@ -19,7 +19,7 @@ class Books {
   policy::TokenUsage usage;  // Under the lock.
 
  private:
-  std::mutex lock_;
+  mutable std::mutex lock_;
 };
 
 }  // namespace fairgate::admission

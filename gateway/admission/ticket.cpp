@@ -7,8 +7,9 @@ namespace fairgate::admission {
 using policy::Seating;
 using Knowledge = policy::Bill::Knowledge;
 
-Ticket::Ticket(net::Loop& loop, Holder& holder)
+Ticket::Ticket(net::Loop& loop, store::Link& link, Holder& holder)
     : loop_{loop},
+      link_{link},
       holder_{holder},
       mailbox_{loop, [this](int) { on_news(); }},
       timer_{loop, [this] { on_wait_over(); }} {
@@ -42,7 +43,7 @@ bool Ticket::open_allowance(Knowledge knowledge) {
   const auto& applying = limits.applying(backend, *call_);
   if (applying.empty()) return false;
   allowance_ = std::make_unique<Allowance>(
-      loop_, static_cast<Owner&>(*this), entrance_->books,
+      loop_, static_cast<Owner&>(*this), entrance_->books, link_,
       policy::Bill::Order{limits, applying, backend, *call_, knowledge});
   return true;
 }

@@ -43,7 +43,7 @@ class Ticket : Allowance::Owner {
     ~Holder() = default;
   };
 
-  Ticket(net::Loop& loop, Holder& holder);
+  Ticket(net::Loop& loop, store::Link& link, Holder& holder);
   Ticket(const Ticket&) = delete;
   ~Ticket() { release(); }
 
@@ -88,6 +88,7 @@ class Ticket : Allowance::Owner {
   [[nodiscard]] std::int64_t weighed_tokens() const;
 
   net::Loop& loop_;
+  store::Link& link_;
   Holder& holder_;
   const Entrance* entrance_ = nullptr;
   const policy::Call* call_ = nullptr;

@@ -5,6 +5,7 @@
 #include "apf/seats.hpp"
 #include "config/duration.hpp"
 #include "gateway/policy/identity.hpp"
+#include "gateway/policy/limits/explanation.hpp"
 #include "gateway/policy/seating.hpp"
 #include "gateway/policy/text.hpp"
 
@@ -123,10 +124,12 @@ Explanation explain(const Policy& policy, Question question,
         {"Flow schema", call.long_running()
                             ? "none: a long-running request is not queued and holds no seat"
                             : "none: priority and fairness is off"});
+    explain_limits(policy.config(), answer.backend->settings, call, rows);
     return {rows};
   }
   add_class(rows, *answer.backend, call, seats(*answer.backend));
   add_shadowed(rows, answer.backend->classifier, call);
+  explain_limits(policy.config(), answer.backend->settings, call, rows);
   return {rows, misses_of(answer.backend->classifier, call)};
 }
 

@@ -148,8 +148,6 @@ void Bill::read_counters(const Clocks& now, std::optional<Source> source) {
       charge.used = running_ ? 0 : Charge::no_room;
     } else if (!heard) {
       charge.used = measure.global && !source ? Charge::unknown : counter->used;
-      charge.settled = counter->settled;
-      charge.settled_as_of = counter->as_of;
     } else if (!measure.is(Kind::slots) && charge.used != Charge::no_room) {
       counter->used = charge.used;
     }
@@ -231,10 +229,7 @@ Duration Bill::pace() {
     const Duration wait = charge.time_to_drain();
     if (wait > longest) std::tie(longest, slowest) = std::pair{wait, charge.limit.tally.get()};
   }
-  if (slowest != nullptr) {
-    ++slowest->paced;
-    slowest->paced_for += longest;
-  }
+  if (slowest != nullptr) ++slowest->paced;
   return longest;
 }
 

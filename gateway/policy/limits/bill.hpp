@@ -40,10 +40,6 @@ struct Charge {
   double taken = 0;       // All that has been granted.
   double counted = 0;     // What the local counter was charged for that.
 
-  // Of a global quota, what the store has said was settled, and when by its clock.
-  double settled = 0;
-  Duration settled_as_of{};
-
   [[nodiscard]] bool fits() const { return used <= ceiling; }
   [[nodiscard]] Duration time_to_drain() const {
     return measure->rule.time_to_drain(used, measure->rule.ceiling(amount * weight));
@@ -72,7 +68,7 @@ class Bill {
   enum class Knowledge : std::uint8_t { head, whole_request };
   // Who says how much of a global limit is in use.
   enum class Source : std::uint8_t {
-    store,      // It has filled in `used` and `settled`, and has taken its part if all fitted.
+    store,      // It has filled in `used`, and has taken its part if all fitted.
     own_share,  // This replica, which counts each use once for every replica.
     nobody,     // The call is refused.
   };

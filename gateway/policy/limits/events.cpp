@@ -79,8 +79,8 @@ struct EventLimits::Buckets {
   apf::Table<KnownEvent> by_name{remembered_events};
 };
 
-EventLimits::EventLimits(const std::vector<config::EventLimit>& limits,
-                         const EventLimits* previous) {
+EventLimits::EventLimits(const std::vector<config::EventLimit>& limits, const EventLimits* previous)
+    : refused_{previous != nullptr ? previous->refused_ : std::make_shared<std::uint64_t>()} {
   std::vector<Entry> unclaimed = previous != nullptr ? previous->limits_ : std::vector<Entry>{};
   for (const config::EventLimit& settings : limits) {
     const auto same = std::ranges::find_if(unclaimed, [&](const Entry& old) {
@@ -94,7 +94,7 @@ EventLimits::EventLimits(const std::vector<config::EventLimit>& limits,
   }
 }
 
-bool EventLimits::writes(const Call& call) {
+bool writes_event(const Call& call) {
   const apf::Request& request = call.request;
   return request.resource == "events" &&
          (request.api_group.empty() || request.api_group == "events.k8s.io") &&
@@ -112,12 +112,12 @@ Verdict EventLimits::take(const Call& call, const EventFacts& facts, Instant now
                                   type_names.at(static_cast<std::size_t>(settings.type)), key));
   }
   if (reached.empty()) return std::nullopt;
+  ++*refused_;
   const std::string causes =
       reached.size() == 1 ? reached.front() : fmt::format("[{}]", fmt::join(reached, ", "));
   // With no Retry-After, client-go drops the event instead of sending it again.
-  return Refusal{.reason = Reason::rate_limit,
-                 .message = "Too many requests: " + causes,
-                 .limit = "EventRateLimit"};
+  return Refusal{
+      .reason = Reason::rate_limit, .message = "Too many requests: " + causes, .limit = name};
 }
 
 }  // namespace fairgate::policy

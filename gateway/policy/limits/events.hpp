@@ -21,17 +21,25 @@ struct EventFacts {
   std::string source_and_object;
 };
 
+// A dry run does not.
+[[nodiscard]] bool writes_event(const Call& call);
+
 // Reads JSON and Kubernetes' protobuf.
 [[nodiscard]] EventFacts read_event(const apf::Request& request, std::string_view body);
 
 class EventLimits {
  public:
+  static constexpr const char* name = "EventRateLimit";
+
   EventLimits(const std::vector<config::EventLimit>& limits, const EventLimits* previous);
 
-  [[nodiscard]] bool applies(const Call& call) const { return !limits_.empty() && writes(call); }
+  [[nodiscard]] bool applies(const Call& call) const {
+    return !limits_.empty() && writes_event(call);
+  }
   [[nodiscard]] bool reads_body() const { return reads_body_; }
   // Of a call that they apply to. Under the limits' lock.
   [[nodiscard]] Verdict take(const Call& call, const EventFacts& facts, Instant now) const;
+  [[nodiscard]] std::uint64_t refused() const { return *refused_; }  // Likewise.
 
  private:
   struct Buckets;
@@ -40,9 +48,8 @@ class EventLimits {
     std::shared_ptr<Buckets> buckets;
   };
 
-  [[nodiscard]] static bool writes(const Call& call);
-
   std::vector<Entry> limits_;
+  std::shared_ptr<std::uint64_t> refused_;
   bool reads_body_ = false;
 };
 

@@ -119,11 +119,17 @@ Limits::Limits(const config::Config& config, const Limits* previous, const Optio
 }
 
 void Limits::commit(const Clocks& now) const {
-  for (const Limit& limit : limits_) {
-    for (const auto& measure : limit.measures) {
-      measure->meter->set_rule(measure->rule, measure->moment(now));
-    }
+  for (const auto& measure : measures()) {
+    measure->meter->set_rule(measure->rule, measure->moment(now));
   }
+}
+
+std::vector<std::shared_ptr<const Measure>> Limits::measures() const {
+  std::vector<std::shared_ptr<const Measure>> found;
+  for (const Limit& limit : limits_) {
+    found.insert(found.end(), limit.measures.begin(), limit.measures.end());
+  }
+  return found;
 }
 
 const std::vector<const Limit*>& Limits::applying(const config::Backend& backend,

@@ -47,7 +47,6 @@ struct Measure {
 struct LimitTally {
   std::uint64_t refused = 0;
   std::uint64_t paced = 0;
-  Duration paced_for{};
   std::uint64_t shadowed = 0;  // Requests that it would have refused.
 };
 
@@ -72,6 +71,7 @@ class Limits {
   void commit(const Clocks& now) const;
 
   [[nodiscard]] const std::vector<Limit>& all() const { return limits_; }
+  [[nodiscard]] std::vector<std::shared_ptr<const Measure>> measures() const;  // Of them all.
   [[nodiscard]] const EventLimits& events() const { return events_; }
   [[nodiscard]] std::int32_t replicas() const { return replicas_; }
 
