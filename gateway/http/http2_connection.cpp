@@ -1,5 +1,7 @@
 #include "gateway/http/http2_connection.hpp"
 
+#include "gateway/http/http2_memory.hpp"
+
 namespace fairgate::http {
 namespace {
 
@@ -132,8 +134,9 @@ Http2Connection::Http2Connection(net::Loop& loop, std::unique_ptr<net::Transport
       pump_{loop, [this] { pump(); }},
       checker_{loop, [this] { check_deadlines(); }} {
   const auto make =
-      reads == Reads::requests ? nghttp2_session_server_new2 : nghttp2_session_client_new2;
-  if (make(&session_, Callbacks::table(), this, options()) != 0) throw std::bad_alloc{};
+      reads == Reads::requests ? nghttp2_session_server_new3 : nghttp2_session_client_new3;
+  nghttp2_mem memory = recycled_memory();
+  if (make(&session_, Callbacks::table(), this, options(), &memory) != 0) throw std::bad_alloc{};
   const std::array<nghttp2_settings_entry, 2> settings{
       {setting, {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, stream_window_bytes}}};
   nghttp2_submit_settings(session_, NGHTTP2_FLAG_NONE, settings.data(), settings.size());
