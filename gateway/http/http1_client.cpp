@@ -109,7 +109,8 @@ void Http1Client::received_end(HeadPtr trailers, bool more_follows) {
 void Http1Client::received_fault(const Fault& fault) {
   net::ListHook<Http1Client>::unlink();
   close();
-  if (wants_input()) handler_->on_fault(fault);
+  // In a tunnel it matters even after the end of input, as more may be sent.
+  if (wants_input() || (handler_ != nullptr && reader_.has_switched())) handler_->on_fault(fault);
 }
 
 void Http1Client::on_eof() {

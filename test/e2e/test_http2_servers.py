@@ -9,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import hpack
 import pytest
+import yaml
 
+from harness import parts
+from harness.gateway import ANY_PORT
 from harness.http2 import CANCEL, INTERNAL_ERROR, NO_ERROR, REFUSED_STREAM, Http2Upstream
 from harness.objects import backend, bearer, settings
 from harness.waiting import GLANCE, PATIENCE, wait_for
@@ -151,6 +154,28 @@ def test_goaway_lets_earlier_streams_finish_and_resends_later_ones(gateway, serv
     assert earlier_client.reply().body == b"ok"
     earlier.connection.wait_until_closed()
     assert "warning" not in gateway.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("apiserver")
+def test_no_write_fails_when_an_apiserver_sends_goaway_by_chance(serve, connect2, apiserver):
+    kubeconfig = apiserver / "admin.kubeconfig"
+    (cluster,) = yaml.safe_load(kubeconfig.read_text())["clusters"]
+    first = cluster["cluster"]["server"]
+    target = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+    review = b'{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}'
+    fields = {"authorization": "Bearer admin-token", "content-type": "application/json"}
+    with parts.another_apiserver(apiserver, first, "--goaway-chance=0.02") as url:
+        credentials = {"kubeconfig": str(kubeconfig)}
+        gateway = serve(
+            backend(url, protocol="kubernetes", credentials=credentials),
+            settings(listeners=[{"address": ANY_PORT}]),
+        )
+        client = connect2(gateway)
+        for _ in range(50):
+            streams = [client.post(review, target, fields) for _ in range(10)]
+            assert {stream.whole().status for stream in streams} == {201}
+        gateway.stop()
 
 
 def test_a_refused_stream_is_resent_if_its_body_was_kept(kube, server):

@@ -64,10 +64,12 @@ class Inference final : public Protocol {
                      "Bearer KEY or as x-api-key: KEY."};
     }
     if (guarded_ && !passes(call)) {
-      return Refusal{Reason::no_route,
-                     "This path is of no inference API that the gateway knows. To let it through, "
-                     "add it to passPaths of the Backend " +
-                         backend_.name + "."};
+      const std::string why = call.upgrade
+                                  ? "A tunnel on this path could not be metered."
+                                  : "This path is of no inference API that the gateway knows.";
+      return Refusal{
+          Reason::no_route,
+          why + " To let it through, add it to passPaths of the Backend " + backend_.name + "."};
     }
     return std::nullopt;
   }

@@ -70,12 +70,12 @@ def kube_apiserver(folder: Path, *flags: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def another_apiserver(folder: Path, first: str) -> Iterator[str]:
+def another_apiserver(folder: Path, first: str, *flags: str) -> Iterator[str]:
     """Yields the URL of one that shares the first's keys and etcd, and stops gracefully."""
     port, etcd_port = free_ports(), int(first.rpartition(":")[2]) + 1
     log = folder / f"start-{port}.log"
     command = ["env", f"ETCD_URL=http://127.0.0.1:{etcd_port}", str(ROOT / "test/start-apiserver")]
-    command += [str(folder), str(port), "--shutdown-delay-duration=2s"]
+    command += [str(folder), str(port), "--shutdown-delay-duration=2s", *flags]
     with running(command, log, lambda: "ready:" in log.read_text()):
         yield f"https://127.0.0.1:{port}"
 
