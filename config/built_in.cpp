@@ -115,9 +115,15 @@ ApfObjects effective_objects(const Backend& backend, const ApfObjects& files,
   std::map<std::string_view, const apf::PriorityLevel*> levels;
   // A schema for other backends replaces none here, but it tells whose its level is.
   ApfObjects all;
-  for (const ApfObjects* layer : {base, &cluster, &files}) {
+  const std::array layers{base, &cluster, &files};
+  for (const ApfObjects* layer : layers) {
     for (const apf::PriorityLevel& entry : layer->levels) levels[entry.name] = &entry;
+  }
+  for (const ApfObjects* layer : layers) {
     for (const apf::FlowSchema& entry : layer->schemas) {
+      // It takes what no other does, so one that dangles must not replace one that works.
+      if (entry.name == "default" && schemas.contains(entry.name) && !levels.contains(entry.level))
+        continue;
       if (applies_to(entry, backend)) {
         schemas[entry.name] = &entry;
       } else {

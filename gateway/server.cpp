@@ -45,7 +45,11 @@ Server::Server(const config::Options& options, config::Loaded loaded, Settings s
   }
   admin_listener_.emplace(config.gateway.admin.listener, service_,
                           [this](http::Accepted accepted) { serve_admin(std::move(accepted)); });
-  admin_.emplace(state_, service_, admin_listener_->is_loopback());
+  api_.emplace(state_, config,
+               api::Endpoint::Threads{service_, control_,
+                                      [this](auto done) { when_in_force(std::move(done)); }},
+               admin_listener_->is_loopback());
+  admin_.emplace(state_, service_, *api_, admin_listener_->is_loopback());
   state_.sources.on_change([this] { control_.post([this] { rebuild(); }); });
   apply(std::move(config));
   if (followers_.await_first_news()) apply(files_);
@@ -58,6 +62,7 @@ void Server::apply(config::Config files) {
   followers_.follow(files_);
   state_.publish(next);
   for (Worker& worker : workers_) worker.adopt(next);
+  api_->observe(files_);
 }
 
 bool Server::reload(config::Config files) {
@@ -81,6 +86,18 @@ void Server::rebuild() {
   } catch (const std::runtime_error& error) {
     log::error("cannot apply the changed FlowSchemas and levels: {}", error.what());
   }
+}
+
+// Each post runs behind the one that it waits for: the rebuild, then a worker's adoption of it.
+void Server::when_in_force(std::function<void()> done) {
+  control_.post([this, done = std::move(done)] {
+    const auto left = std::make_shared<std::atomic<std::size_t>>(workers_.size());
+    for (Worker& worker : workers_) {
+      worker.loop.post([left, done] {
+        if (--*left == 0) done();
+      });
+    }
+  });
 }
 
 void Server::run() {

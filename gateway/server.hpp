@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "gateway/admin/admin.hpp"
+#include "gateway/api/endpoint.hpp"
 #include "gateway/cluster/followers.hpp"
 #include "gateway/drain.hpp"
 #include "gateway/reloader.hpp"
@@ -35,6 +36,7 @@ class Server {
   void apply(config::Config files);
   bool reload(config::Config files);
   void rebuild();
+  void when_in_force(std::function<void()> done);
   void serve_admin(http::Accepted accepted);
   void resolve_names();
   void announce() const;
@@ -48,6 +50,7 @@ class Server {
   Reception reception_{state_, workers_};
   std::list<Listener> listeners_;
   std::optional<Listener> admin_listener_;
+  std::optional<api::Endpoint> api_;
   std::optional<admin::Admin> admin_;
   upstream::Monitor monitor_{state_, service_};
   net::Timer resolver_;

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "gateway/admin/access.hpp"
 #include "gateway/admin/apf_dumps.hpp"
 #include "gateway/admin/live.hpp"
 #include "gateway/admin/live_files.hpp"
 #include "gateway/admin/metrics.hpp"
 #include "gateway/admin/usage.hpp"
+#include "gateway/api/discovery.hpp"
 #include "gateway/http/responder.hpp"
 #include "gateway/policy/text.hpp"
 #include "gateway/policy/url.hpp"
@@ -170,19 +172,42 @@ bool is_from_another_site(const http::Head& request) {
 class AdminCall final : public http::Responder {
  public:
   AdminCall(net::Loop& loop, http::StreamPtr stream, const http::Peer& peer, gateway::State& state,
-            bool on_loopback)
+            http::Service& api, bool on_loopback)
       : Responder{loop, std::move(stream), max_body_bytes},
         peer_{peer},
         state_{state},
+        api_{api},
         on_loopback_{on_loopback} {}
 
  private:
+  bool screen(http::Head& request) override {
+    if (!api::is_api_path(request.target.substr(0, request.target.find('?')))) return true;
+    if (const auto refusal = refusal_for_browser(request, Access::admins)) {
+      show(*refusal);
+    } else {
+      pass_to(api_, peer_);
+    }
+    return false;
+  }
+
   void respond(http::Head& request, std::string_view /*body*/) override {
     const Page page = page_for(request);
-    if (!page.later) return answer(page.status, page.content_type, page.body, browser_rules);
+    if (!page.later) return show(page);
     work_ = page.later(request, [this](int status, std::string_view type, std::string_view body) {
       answer(status, type, body, browser_rules);
     });
+  }
+
+  void show(const Page& page) { answer(page.status, page.content_type, page.body, browser_rules); }
+
+  std::optional<Page> refusal_for_browser(http::Head& request, Access access) const {
+    if (access != Access::probes && on_loopback_ && may_be_rebound(request)) {
+      return Page{.body = "On loopback, ask for localhost or for an IP address.\n", .status = 403};
+    }
+    if (is_from_another_site(request)) {
+      return Page{.body = "Pages of other sites may not call this listener.\n", .status = 403};
+    }
+    return std::nullopt;
   }
 
   void on_abandoned() override { work_.reset(); }
@@ -196,16 +221,10 @@ class AdminCall final : public http::Responder {
       return {.body = std::string{route->method} + " is the method for this page.\n",
               .status = 405};
     }
-    if (route->access != Access::probes && on_loopback_ && may_be_rebound(request)) {
-      return {.body = "On loopback, ask for localhost or for an IP address.\n", .status = 403};
-    }
-    if (is_from_another_site(request)) {
-      return {.body = "Pages of other sites may not call this listener.\n", .status = 403};
-    }
+    if (const auto refusal = refusal_for_browser(request, route->access)) return *refusal;
     if (route->access == Access::admins && !on_loopback_) {
       const identity::Caller caller = snapshot->identifier.identify(peer_, request);
-      const auto& groups = caller.identity->groups;
-      if (std::ranges::find_first_of(groups, snapshot->gateway().admin.groups) == groups.end()) {
+      if (!is_admin(caller, snapshot->gateway().admin)) {
         return {.body = "This page needs the credentials of a member of admin.groups.\n",
                 .status = caller.proof == identity::Proof::none ? 401 : 403};
       }
@@ -215,6 +234,7 @@ class AdminCall final : public http::Responder {
 
   const http::Peer& peer_;
   gateway::State& state_;
+  http::Service& api_;
   bool on_loopback_;
   std::shared_ptr<void> work_;
 };
@@ -222,7 +242,7 @@ class AdminCall final : public http::Responder {
 }  // namespace
 
 http::Stream::Handler& Admin::serve(http::StreamPtr stream, const http::Peer& peer) {
-  return *new AdminCall{loop_, std::move(stream), peer, state_, on_loopback_};
+  return *new AdminCall{loop_, std::move(stream), peer, state_, api_, on_loopback_};
 }
 
 }  // namespace fairgate::admin

@@ -7,11 +7,19 @@ Responder::Responder(net::Loop& loop, StreamPtr stream, std::size_t max_body_byt
 
 void Responder::on_head(HeadPtr head) {
   request_ = std::move(head);
-  if (request_->expects_continue) {
+  if (screen(*request_) && request_->expects_continue) {
     Head go_on;
     go_on.status = 100;
     stream_->send_head(go_on);
   }
+}
+
+void Responder::pass_to(Service& service, const Peer& peer) {
+  Stream& stream = *stream_;
+  Handler& next = service.serve(std::move(stream_), peer);
+  stream.hand_to(next);
+  dispose();
+  next.on_head(std::move(request_));
 }
 
 void Responder::on_data(std::string_view data) {

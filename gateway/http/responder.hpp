@@ -13,6 +13,10 @@ class Responder : public net::Resident, public Stream::Handler {
  protected:
   Responder(net::Loop& loop, StreamPtr stream, std::size_t max_body_bytes);
 
+  // Sees the head before any body is read. False if it has answered, or called `pass_to`.
+  virtual bool screen(Head& /*request*/) { return true; }
+  void pass_to(Service& service, const Peer& peer);
+
   // Must lead to `answer` or `finish`, now or later, unless `on_abandoned` comes first.
   virtual void respond(Head& request, std::string_view body) = 0;
   virtual void on_abandoned() {}
