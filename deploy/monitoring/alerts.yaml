@@ -28,6 +28,18 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.instance }} runs an old configuration and would not start again. Its log says why."
+  - alert: FairgateStoreAway
+    expr: fairgate_store_up == 0
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.instance }} cannot reach the store, so global limits follow store.onFailure."
+  - alert: FairgateStateNotSaved
+    expr: rate(fairgate_state_write_errors_total[5m]) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.instance }} cannot write to its stateDir. A restart would refill quotas."
   - alert: FairgateSaturated
     expr: avg by (backend) (avg_over_time(fairgate_backend_saturation[5m])) > 1
     for: 30m

@@ -106,7 +106,6 @@ std::string live_state(const gateway::State& state, const gateway::Snapshot& sna
                [&loop](const gateway::Backend& each) { return describe_backend(each, loop); })},
       {"busiest", describe_flows(state.flows.all, loop.now())},
       {"mostRefused", describe_flows(state.flows.refused, loop.now())},
-      {"budgets", Json::array()},
   });
 }
 

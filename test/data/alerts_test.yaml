@@ -13,6 +13,8 @@ tests:
   - {series: fairgate_config_last_reload_successful, values: 1x40}
   - {series: 'fairgate_backend_saturation{backend="m"}', values: 0.9x40}
   - {series: fairgate_refused_connections_total, values: 7x40}
+  - {series: fairgate_store_up, values: 1x40}
+  - {series: fairgate_state_write_errors_total, values: 3x40}
   - {series: 'apiserver_flowcontrol_dispatched_requests_total{backend="m", priority_level="p"}', values: 0+100x40}
   - {series: 'apiserver_flowcontrol_rejected_requests_total{backend="m", priority_level="p"}', values: 0+9x40}
   - {series: 'apiserver_flowcontrol_dispatched_requests_total{priority_level="p"}', values: 0+100x40}
@@ -27,6 +29,8 @@ tests:
   - {series: fairgate_config_last_reload_successful, values: 0x40}
   - {series: 'fairgate_backend_saturation{backend="m"}', values: 1.1x40}
   - {series: fairgate_refused_connections_total, values: 0+1x40}
+  - {series: fairgate_store_up, values: 0x40}
+  - {series: fairgate_state_write_errors_total, values: 0+1x40}
   - {series: 'apiserver_flowcontrol_dispatched_requests_total{backend="m", priority_level="p"}', values: 0+100x40}
   - {series: 'apiserver_flowcontrol_rejected_requests_total{backend="m", priority_level="p"}', values: 0+11x40}
   promql_expr_test:
@@ -37,6 +41,8 @@ tests:
     - {labels: '{alertname="FairgateNoHealthyServer"}', value: 1}
     - {labels: '{alertname="FairgateUpstreamFailing"}', value: 1}
     - {labels: '{alertname="FairgateReloadFailed"}', value: 1}
+    - {labels: '{alertname="FairgateStoreAway"}', value: 1}
+    - {labels: '{alertname="FairgateStateNotSaved"}', value: 1}
     - {labels: '{alertname="FairgateSaturated"}', value: 1}
     - {labels: '{alertname="FairgateLevelRefusing"}', value: 1}
     - {labels: '{alertname="FairgateOutOfConnections"}', value: 1}

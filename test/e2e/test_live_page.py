@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from harness import parts
 from harness.client import Client
 from harness.gateway import fairgate
-from harness.objects import TRUST_LOOPBACK, backend, caller, level, schema, settings
+from harness.objects import TRUST_LOOPBACK, backend, caller, level, make, schema, settings
 from harness.waiting import PATIENCE, wait_for
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -162,6 +162,18 @@ class TestInChromium:
         expect(page.locator("img")).to_have_count(0)
         expect(page.locator("#flood")).to_be_hidden()
         expect(page.locator("#sign-in")).to_be_hidden()
+
+    def test_the_fullest_budget_comes_first(self, serve, upstream, page):
+        upstream.answer_all()
+        hourly = make(
+            "RateLimit", "hourly", {"per": ["user"], "requests": {"limit": 5, "period": "1h"}}
+        )
+        gateway = serve(settings(authentication=TRUST_LOOPBACK), backend(upstream.url), hourly)
+        for user in ["ann", MARKUP, MARKUP]:
+            gateway.get("/", caller(user))
+        page.goto(gateway.admin_url)
+        expect(page.locator("#budgets bdi")).to_have_text([MARKUP, "ann"])
+        expect(page.locator("#budgets td:last-child")).to_have_text(["2 of 5", "1 of 5"])
 
     def test_off_loopback_it_asks_for_a_token_and_stores_none(self, serve, upstream, keys, page):
         spec = settings(admin={"address": ":0"}, authentication={"tokenFile": keys})

@@ -11,18 +11,21 @@ import { chart, longestSpan } from "./chart.js";
  *   servers: Server[]}} Backend
  * @typedef {{backend: string, schema: string, flow: string, requests: number, refused: number,
  *   meanWait: number}} Flow
- * @typedef {{limit: string, key: string, kind: string, used: number, size: number}} Budget
- * @typedef {{canFlood: boolean, backends: Backend[], busiest: Flow[], mostRefused: Flow[],
- *   budgets: Budget[]}} State
+ * @typedef {{limit: string, counts: string, key: string, used: number, size: number}} Budget
+ * @typedef {{canFlood: boolean, backends: Backend[], busiest: Flow[],
+ *   mostRefused: Flow[]}} State
  * @typedef {{rows: {label: string, text: string}[],
  *   misses: {precedence: number, schema: string, why: string}[]}} Explanation
  * @typedef {Node | string} Content
  */
 
 const pollInterval = 1000;
+const budgetInterval = 5000; // That report reads every counter, and the store.
+const mostBudgets = 8;
 const patience = 5000;
 
 let token = "";
+let budgetsDue = 0;
 /** @type {Map<string, Sample[]>} By backend and level. */
 let history = new Map();
 
@@ -132,16 +135,15 @@ const drawServer = ({ name, health, open }) =>
 
 /** @param {Backend} backend */
 function drawBackend(backend) {
+  const samplesOf = (/** @type {Level} */ level) => history.get(keyOf(backend, level)) ?? [];
   const isUsed = (/** @type {Level} */ level) =>
-    level.started + level.refused + level.waiting + level.lent > 0;
+    samplesOf(level).some((at) => at.started + at.refused + at.waiting + at.lent > 0);
   const unused = backend.levels.filter((level) => !isUsed(level)).map((level) => level.name);
   const card = make(
     "section.card",
     make("h2", backend.name, make("small", `${backend.protocol} · ${count(backend.seats)} seats`)),
     make("p.note", ...backend.servers.map(drawServer)),
-    ...backend.levels
-      .filter(isUsed)
-      .map((level) => drawLevel(history.get(keyOf(backend, level)) ?? [])),
+    ...backend.levels.filter(isUsed).map((level) => drawLevel(samplesOf(level))),
   );
   if (unused.length > 0) card.append(make("p.note", `No requests yet: ${unused.join(", ")}`));
   if (backend.levels.length === 0) card.append(make("p.note", "Priority and fairness is off."));
@@ -155,16 +157,20 @@ const flowName = ({ backend, schema, flow }) =>
   flow ? named(flow, [backend, schema]) : named(schema, [backend]);
 
 /** @param {Budget} budget */
-function budgetRow({ limit, key, kind, used, size }) {
+function budgetRow({ limit, counts, key, used, size }) {
+  const name = key ? named(key, [limit, counts]) : named(limit, [counts]);
   const bar = Object.assign(make("progress"), { max: size, value: used });
-  return [
-    make("div", key ? named(key, [limit, kind]) : named(limit, [kind]), bar),
-    `${count(used)} of ${count(size)}`,
-  ];
+  return [make("div", name, bar), `${count(used)} of ${count(size)}`];
+}
+
+/** @param {Budget[]} budgets */
+function drawBudgets(budgets) {
+  const fullest = budgets.sort((a, b) => b.used / b.size - a.used / a.size).slice(0, mostBudgets);
+  return table(["Counter", "Used"], fullest.map(budgetRow), "No RateLimit has counted anything.");
 }
 
 /** @param {State} state */
-function draw({ canFlood, backends, busiest, mostRefused, budgets }) {
+function draw({ canFlood, backends, busiest, mostRefused }) {
   byId("flood").hidden = !canFlood;
   byId("backends").replaceChildren(...backends.map(drawBackend));
   const busy = busiest.map((flow) => [
@@ -178,9 +184,6 @@ function draw({ canFlood, backends, busiest, mostRefused, budgets }) {
     make("span.bad", count(flow.refused)),
   ]);
   byId("refused").replaceChildren(table(["Flow", "Refused"], refused, "Nobody has been refused."));
-  byId("budgets").replaceChildren(
-    table(["Counter", "Used"], budgets.map(budgetRow), "No RateLimit is in use."),
-  );
 }
 
 /** @param {Explanation} explanation */
@@ -229,6 +232,18 @@ function askForToken() {
   byId("token").focus();
 }
 
+async function refreshBudgets() {
+  if (Date.now() < budgetsDue) return;
+  budgetsDue = Infinity;
+  try {
+    const { limits } = await (await ask("usage?by=model")).json();
+    byId("budgets").replaceChildren(drawBudgets(limits));
+  } catch (error) {
+    byId("budgets").replaceChildren(make("p.note.bad", String(error)));
+  }
+  budgetsDue = Date.now() + budgetInterval;
+}
+
 async function poll() {
   try {
     /** @type {State} */
@@ -239,6 +254,7 @@ async function poll() {
       showStatus("unready", "Paused while text is selected");
     } else {
       draw(state);
+      refreshBudgets();
       byId("main").hidden = false;
       showStatus("healthy", "Live");
     }
