@@ -247,8 +247,8 @@ class Write {
     config::Diagnostics found;
     std::optional<Object> object = decode(text, found);
     if (!object) throw invalid(key_, found);
-    for (const char* field : {"/metadata/finalizers", "/metadata/ownerReferences"}) {
-      if (!value_at(manifest, field).empty()) warn(fmt::format("{} is not kept", field));
+    for (const char* field : {"finalizers", "ownerReferences"}) {
+      if (!manifest["metadata"][field].empty()) warn(fmt::format("metadata.{} is not kept", field));
     }
     return std::move(*object);
   }

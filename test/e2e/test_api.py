@@ -25,6 +25,7 @@ Serve = Callable[..., Gateway]
 SCHEMAS = f"/apis/{FLOWCONTROL}/flowschemas"
 AUTO_UPDATE = "apf.kubernetes.io/autoupdate-spec"
 LEVEL = "prioritylevelconfiguration"
+LEVELS = f"/apis/{FLOWCONTROL}/{LEVEL}s"
 
 
 class Managed:
@@ -252,7 +253,7 @@ def test_kubectl_watches(manage: Callable[..., Managed]) -> None:
         try:
             wait_for(lambda: "catch-all" in log.read_text(), "the list")
             api.call("POST", SCHEMAS, schema("team", "team-a"))
-            api.call("POST", f"/apis/{FLOWCONTROL}/{LEVEL}s", level("team", 5))
+            api.call("POST", LEVELS, level("team", 5))
             api.call("DELETE", f"{SCHEMAS}/team")
             wait_for(lambda: "DELETED" in log.read_text(), "the events")
         finally:
@@ -391,3 +392,21 @@ def test_stored_objects_that_cannot_be_read_stop_the_start(
     assert result.returncode == 1
     assert "objects.sqlite" in result.stderr
     assert said in result.stderr
+
+
+def test_a_watcher_that_does_not_read_is_cut_off_and_can_resume(
+    manage: Callable[..., Managed],
+) -> None:
+    api = manage()
+    assert api.call("POST", SCHEMAS, schema("big", "g" * 400_000)).status == 201
+    target = f"{SCHEMAS}?watch=1&fieldSelector=metadata.name=big"
+    with contextlib.closing(api.start("GET", target)) as watcher:
+        head = watcher.read_head()
+        for _ in range(20):  # each of these changes the schema's Dangling condition
+            api.call("POST", LEVELS, level("big", 1))
+            api.call("DELETE", f"{LEVELS}/big")
+        got = [json.loads(line) for line in watcher.read_body(head).body.splitlines()]
+    last = got[-1]["object"]["metadata"]["resourceVersion"]
+    rest = api.call("GET", f"{target}&resourceVersion={last}&timeoutSeconds=1").body.splitlines()
+    assert len(got) + len(rest) == 41
+    assert rest
