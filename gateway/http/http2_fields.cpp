@@ -92,8 +92,9 @@ Http2Block::Http2Block(std::initializer_list<Field> pseudo_headers, const Head& 
 void Http2Block::add(const Field& field) {
   // An Audit-ID never repeats, and would only push useful fields out of the table.
   const bool indexed = field.id != Name::audit_id && !is_secret(field);
-  pairs_.push_back({bytes_of(field.name), bytes_of(field.value), field.name.size(),
-                    field.value.size(), indexed ? NGHTTP2_NV_FLAG_NONE : NGHTTP2_NV_FLAG_NO_INDEX});
+  const std::uint8_t flags = indexed ? NGHTTP2_NV_FLAG_NONE : NGHTTP2_NV_FLAG_NO_INDEX;
+  pairs_.push_back(
+      {bytes_of(field.name), bytes_of(field.value), field.name.size(), field.value.size(), flags});
 }
 
 }  // namespace fairgate::http
