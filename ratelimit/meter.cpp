@@ -78,7 +78,12 @@ std::size_t Meter::size() const {
 }
 
 Counter& Meter::Shard::place_of(std::uint32_t hash, std::string_view key, Hour period) {
-  for (std::size_t at = (hash * places.size()) >> 32U;; ++at) {
+  const std::size_t home = (hash * places.size()) >> 32U;
+  // Most searches end within these, whose misses then overlap.
+  for (std::size_t at = home; at < std::min(home + 4, places.size()); ++at) {
+    __builtin_prefetch(&places[at]);
+  }
+  for (std::size_t at = home;; ++at) {
     if (at == places.size()) at = 0;
     Counter& place = places[at];
     if (place.hash == 0 || (place.hash == hash && place.period == period && place.key == key)) {

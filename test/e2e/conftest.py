@@ -14,6 +14,7 @@ import pytest
 from harness import http2, parts
 from harness.certificates import Authority
 from harness.gateway import ANY_PORT, Gateway, serve_arguments
+from harness.limits import Valkey
 from harness.objects import Object, backend
 from harness.upstream import Upstream
 
@@ -121,6 +122,13 @@ def llama(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     """The URL of a real llama-server. Its tests share xdist_group("llama")."""
     with parts.llama_server(tmp_path_factory.mktemp("llama")) as url:
         yield url
+
+
+@pytest.fixture
+def valkey(tmp_path: Path) -> Iterator[Valkey]:
+    server = Valkey(tmp_path)
+    yield server
+    server.kill()
 
 
 @pytest.fixture
