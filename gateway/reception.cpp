@@ -104,7 +104,7 @@ void Reception::receive(http::Accepted accepted) {
   if (waiting_.size() == max_waiting || loop().now() < next_shedding_) {
     return refuse(std::move(accepted));
   }
-  if (workers_shedding_ == 0) make_room(accepted.peer.ip());
+  make_room(accepted.peer.ip());
   waiting_.push_back(std::move(accepted));
 }
 
@@ -131,37 +131,30 @@ bool Reception::take_reserve() {
 }
 
 void Reception::on_out_of_descriptors() {
-  if (reserve_.empty()) return;
+  if (!reserve_.empty()) ++state_.lifecycle.descriptor_shortages;
   reserve_.clear();
-  ++state_.lifecycle.descriptor_shortages;
+  if (loop().now() >= next_shedding_) make_room({});
 }
 
 void Reception::make_room(const std::string& newcomer_address) {
+  if (workers_shedding_ > 0) return;
   workers_shedding_ = workers_.size();
   for (Worker& worker : workers_) {
     worker.loop.post([this, &worker, newcomer_address] {
-      const std::size_t freed = shed_idle_connections(worker.loop, newcomer_address);
-      state_.lifecycle.shed_connections += freed;
-      loop().post([this, freed] {
-        places_freed_ += freed;
-        if (--workers_shedding_ == 0) on_room_made();
-      });
+      const std::size_t shed = shed_idle_connections(worker.loop, newcomer_address);
+      state_.lifecycle.shed_connections += shed;
+      // They give up their places at the end of this turn.
+      worker.loop.run_at(worker.loop.now(),
+                         [this, shed] { loop().post([this, shed] { on_shed(shed); }); });
     });
   }
 }
 
-// A closed connection may be counted for a moment longer, so its place is given away on trust.
-void Reception::on_room_made() {
-  std::size_t places = std::exchange(places_freed_, 0);
-  if (places == 0) next_shedding_ = loop().now() + shedding_pause;
-  for (http::Accepted& accepted : std::exchange(waiting_, {})) {
-    if (places == 0) {
-      receive(std::move(accepted));
-    } else {
-      --places;
-      hand_over(std::move(accepted));
-    }
-  }
+void Reception::on_shed(std::size_t connections) {
+  shed_ += connections;
+  if (--workers_shedding_ > 0) return;
+  if (std::exchange(shed_, 0) == 0) next_shedding_ = loop().now() + shedding_pause;
+  for (http::Accepted& accepted : std::exchange(waiting_, {})) receive(std::move(accepted));
 }
 
 void Reception::hand_over(http::Accepted accepted) {

@@ -40,7 +40,7 @@ class Reception final : http::Service {
   [[nodiscard]] bool has_room();
   [[nodiscard]] bool take_reserve();
   void make_room(const std::string& newcomer_address);
-  void on_room_made();
+  void on_shed(std::size_t connections);
   void hand_over(http::Accepted accepted);
   void refuse(http::Accepted accepted);
   http::Stream::Handler& serve(http::StreamPtr stream, const http::Peer& peer) override;
@@ -51,7 +51,7 @@ class Reception final : http::Service {
   std::vector<net::Descriptor> reserve_;  // Given up when descriptors run out, to refuse with.
   std::deque<http::Accepted> waiting_;
   std::size_t workers_shedding_ = 0;
-  std::size_t places_freed_ = 0;
+  std::size_t shed_ = 0;
   Instant next_shedding_;
   Instant next_warning_;
   std::size_t refusing_ = 0;

@@ -9,6 +9,8 @@ namespace {
 
 constexpr Duration poll_interval = std::chrono::milliseconds{250};
 constexpr int max_restless_polls = 4;
+// The cause of a failure may pass with no change to a file, as a lack of descriptors does.
+constexpr int polls_between_retries = 20;
 
 // All zero if the file is not there.
 struct stat status_of(const std::string& path) {
@@ -42,7 +44,10 @@ void Reloader::reload_now() {
 void Reloader::poll() {
   const Stamps now = look();
   const bool rests = std::exchange(seen_, now) == now;
-  if (now != loaded_ && (rests || ++restless_polls_ > max_restless_polls)) reload(false, now);
+  const bool changed = now != loaded_ && (rests || ++restless_polls_ > max_restless_polls);
+  if (changed || (rests && !failure_.empty() && ++failing_polls_ > polls_between_retries)) {
+    reload(false, now);
+  }
   timer_.expire_after(poll_interval);
 }
 
@@ -60,7 +65,7 @@ Reloader::Stamps Reloader::look() const {
 // The stamps are from before the reading, so that a change during it is seen by the next poll.
 void Reloader::reload(bool asked, const Stamps& before) {
   config::Loaded loaded = config::load(options_);
-  restless_polls_ = 0;
+  restless_polls_ = failing_polls_ = 0;
   loaded_.clear();
   for (const std::string& path : loaded.files) {
     loaded_[path] = before.contains(path) ? before.at(path) : std::nullopt;

@@ -45,6 +45,7 @@ class Reloader {
   Stamps loaded_;
   Stamps seen_;
   int restless_polls_ = 0;
+  int failing_polls_ = 0;
   std::string failure_;
   net::Timer timer_;
 };

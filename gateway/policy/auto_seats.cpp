@@ -32,7 +32,7 @@ void AutoSeats::observe(const EngineLoad& engine, const OwnLoad& own) {
 
   if (standing > 0) {
     // Until enough requests have ended, the queue still shows what was already taken off.
-    const double from = is_pressed(own) ? std::max(seats_, own.seats) : own.seats;
+    const double from = is_pressed(own) && own.seats <= seats() ? seats_ : own.seats;
     seats_ = std::clamp(from - standing, seats_ / 2, seats_);
   } else if (excess < 0 && is_pressed(own)) {
     // Gauges that miss most of our requests are stale, and no ground for a long stride.

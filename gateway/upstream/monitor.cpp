@@ -19,20 +19,6 @@ policy::ProbeAnswer answer_of(const Fetched& fetched) {
   return {fetched.head ? fetched.head->status : 0, fetched.body};
 }
 
-// Seats are counted for the backend, so each server is given its part of them.
-policy::OwnLoad own_load(std::int32_t open, const apf::Load& backend) {
-  const auto width = backend.executing > 0 ? static_cast<double>(backend.seats) /
-                                                 static_cast<double>(backend.executing)
-                                           : 1.0;
-  return {static_cast<double>(open), open * width};
-}
-
-apf::Load load_of(gateway::BackendState& backend, net::Loop& loop) {
-  return backend.gate->with_seating(loop, [](policy::Seating& seating, Instant, apf::Changes&) {
-    return seating.scheduler().load();
-  });
-}
-
 // The seats are read under the gate's lock, as a reload does, so that an old figure never wins.
 void update_seats(gateway::BackendState& backend, net::Loop& loop) {
   backend.gate->with_seating(loop,
@@ -49,35 +35,51 @@ class Monitor::Watch : public std::enable_shared_from_this<Watch> {
   Watch(Pool& pool, const gateway::Backend& backend)
       : pool_{pool}, backend_{backend.state}, check_{backend.policy.settings.protocol} {}
 
-  void tick(const config::Gateway& gateway, const gateway::Backend& backend,
-            const Fleet::Contact& contact, const apf::Load& load) {
-    const ServerReport& server = contact.server;
-    const auto ask = [&](std::string_view path, auto hear) {
-      FetchRequest request{.target = std::string{path},
-                           .fields = {{"User-Agent", "fairgate-probe"}},
-                           .timeout = answer_time,
-                           .max_reply_bytes = max_answer_bytes};
-      if (!contact.key.empty())
-        request.fields.emplace_back("Authorization", "Bearer " + contact.key);
-      fetch(pool_, contact.endpoint, gateway.timeouts, request,
-            [self = shared_from_this(), hear, contact](const Fetched& fetched) {
-              std::invoke(hear, *self, contact, fetched);
-              update_seats(*self->backend_, self->loop());
-            });
-    };
-    if (check_.is_due(server.health, backend_->fleet.size() == 1, loop().now())) {
-      ask(check_.path(), &Watch::on_health);
+  void tick(const config::Gateway& gateway, const config::Backend& settings,
+            const Fleet::Contact& contact) {
+    timeouts_ = gateway.timeouts;
+    if (check_.is_due(contact.server.health, backend_->fleet.size() == 1, loop().now())) {
+      ask(contact, check_.path(), &Watch::on_health);
     }
-    if (backend.policy.settings.seats.kind != config::Seats::Kind::automatic) return;
+    if (settings.seats.kind != config::Seats::Kind::automatic) return;
     survey_.set_replicas(gateway.replicas);
-    report_engine(server);
-    if (const auto path = survey_.next(server.health, own_load(server.open, load), loop().now())) {
-      ask(*path, &Watch::on_load);
-    }
+    report_engine(contact.server);
+    survey(contact);
   }
 
  private:
+  using Hear = void (Watch::*)(const Fleet::Contact&, const Fetched&);
+
   [[nodiscard]] net::Loop& loop() const { return pool_.loop(); }
+
+  void ask(const Fleet::Contact& contact, std::string_view path, Hear hear) {
+    FetchRequest request{.target = std::string{path},
+                         .fields = {{"User-Agent", "fairgate-probe"}},
+                         .timeout = answer_time,
+                         .max_reply_bytes = max_answer_bytes};
+    if (!contact.key.empty()) request.fields.emplace_back("Authorization", "Bearer " + contact.key);
+    fetch(pool_, contact.endpoint, timeouts_, request,
+          [self = shared_from_this(), hear, contact](const Fetched& fetched) {
+            std::invoke(hear, *self, contact, fetched);
+            update_seats(*self->backend_, self->loop());
+          });
+  }
+
+  void survey(const Fleet::Contact& contact) {
+    const auto path = survey_.next(contact.server.health, own_load(contact), loop().now());
+    if (path) ask(contact, *path, &Watch::on_load);
+  }
+
+  // Seats are counted for the whole backend, so the server is given its part of them.
+  [[nodiscard]] policy::OwnLoad own_load(const Fleet::Contact& contact) const {
+    const double open = backend_->fleet.open_on(contact.server.id);
+    const apf::Load all =
+        backend_->gate->with_seating(loop(), [](policy::Seating& seating, Instant, apf::Changes&) {
+          return seating.scheduler().load();
+        });
+    if (all.executing == 0) return {open, open};
+    return {open, open * static_cast<double>(all.seats) / static_cast<double>(all.executing)};
+  }
 
   void on_health(const Fleet::Contact& contact, const Fetched& fetched) {
     const policy::ProbeAnswer answer = answer_of(fetched);
@@ -90,9 +92,9 @@ class Monitor::Watch : public std::enable_shared_from_this<Watch> {
   }
 
   void on_load(const Fleet::Contact& contact, const Fetched& fetched) {
-    const auto open = backend_->fleet.open_on(contact.server.id);
-    survey_.hear(answer_of(fetched), own_load(open, load_of(*backend_, loop())), loop().now());
+    survey_.hear(answer_of(fetched), own_load(contact), loop().now());
     report_engine(contact.server);
+    if (!survey_.has_concluded()) survey(contact);  // Until it has, the seats are only a guess.
   }
 
   void report_engine(const ServerReport& server) {
@@ -113,6 +115,7 @@ class Monitor::Watch : public std::enable_shared_from_this<Watch> {
 
   Pool& pool_;
   std::shared_ptr<gateway::BackendState> backend_;
+  config::Timeouts timeouts_;
   policy::HealthCheck check_;
   policy::Survey survey_;
   std::optional<bool> reports_;  // As last logged.
@@ -128,12 +131,11 @@ void Monitor::tick() {
   Watches kept;
   for (const gateway::Backend& backend : snapshot->backends) {
     update_seats(*backend.state, pool_.loop());
-    const apf::Load load = load_of(*backend.state, pool_.loop());
     for (const Fleet::Contact& contact : backend.state->fleet.contacts()) {
       const Watches::key_type key{backend.state.get(), contact.server.id};
       const auto found = watches_.find(key);
       kept[key] = found != watches_.end() ? found->second : std::make_shared<Watch>(pool_, backend);
-      kept[key]->tick(snapshot->gateway(), backend, contact, load);
+      kept[key]->tick(snapshot->gateway(), backend.policy.settings, contact);
     }
   }
   watches_ = std::move(kept);

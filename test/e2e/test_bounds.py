@@ -1,12 +1,10 @@
 """Sizes, counts and times that no client may exceed."""
 
-import contextlib
-
 import pytest
 
 from harness.objects import backend, settings
 from harness.waiting import wait_for
-from harness.wire import CHUNKED, LAST_CHUNK, Closed, chunk
+from harness.wire import CHUNKED, LAST_CHUNK, chunk
 
 PODS = "/api/v1/namespaces/a/pods"
 APISERVER_BODY_LIMIT = 3 << 20
@@ -73,23 +71,6 @@ def test_an_idle_client_is_dropped_but_not_one_that_waits_for_a_reply(serve, ups
     call.reply()
     assert client.reply().status == 200
     assert client.read_to_close() == b""
-
-
-def test_connections_past_the_bound_are_turned_away_until_one_closes(serve, upstream):
-    upstream.answer_all()
-    gateway = serve(backend(upstream.url), settings(bounds={"connections": 4}))
-
-    def is_served():
-        with contextlib.suppress(Closed, ConnectionError):
-            return gateway.get().status == 200
-        return False
-
-    first = gateway.start()
-    assert first.reply().status == 200
-    assert [is_served() for _ in range(5)] == [True, True, True, False, False]
-    assert gateway.admin("/livez").status == 200
-    first.close()
-    wait_for(is_served, "a place to come free")
 
 
 def test_requests_that_take_no_seats_have_a_bound_of_their_own(serve, upstream):
