@@ -23,7 +23,7 @@ std::string fields_of(const HeadPtr& head) {
 
 // What the reader finds in the requests when it gets `step` bytes at a time.
 std::string transcript(std::string_view bytes, std::size_t step) {
-  Http1Reader reader{Http1Reader::Reads::requests};
+  Http1Reader reader{Reads::requests};
   std::string seen;
   std::string unread;
   for (std::size_t at = 0; at < bytes.size(); at += step) {
