@@ -109,6 +109,10 @@ bool Loop::watch(const Descriptor& descriptor, Watcher& watcher) {
   return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor.get(), &event) == 0;
 }
 
+void Loop::unwatch(const Descriptor& descriptor) {
+  if (descriptor) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor.get(), nullptr);
+}
+
 void Loop::post(std::function<void()> work) {
   bool first = false;
   {

@@ -132,8 +132,10 @@ class Loop {
   void post(std::function<void()> work);
   void run_at(Instant when, std::function<void()> work);
 
-  // Reports each change of readiness until the descriptor is closed. False if the kernel refuses.
+  // Reports each change of readiness until `unwatch`. False if the kernel refuses.
   [[nodiscard]] bool watch(const Descriptor& descriptor, Watcher& watcher);
+  // Closing is not enough: a child process holds a copy of every descriptor until its exec.
+  void unwatch(const Descriptor& descriptor);
 
   // The pointers are good for the rest of this turn.
   [[nodiscard]] std::vector<Resident*> residents();

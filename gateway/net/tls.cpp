@@ -35,6 +35,13 @@ int choose_version(SSL* /*session*/, const unsigned char** chosen, unsigned char
   return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
 }
 
+// A certificate that fails proves nobody, but its client may go on. OpenSSL's errors are kept for
+// each thread, and one that was left here would fail the next session that has to wait for bytes.
+int tolerate_certificate(int /*verified*/, X509_STORE_CTX* /*chain*/) {
+  ERR_clear_error();
+  return 1;
+}
+
 const char* take_error() {
   const char* reason = ERR_reason_error_string(ERR_peek_last_error());
   ERR_clear_error();
@@ -138,8 +145,7 @@ TlsContext TlsContext::server(const KeyPair& identity, const std::string& client
   SSL_CTX_set_alpn_select_cb(made.context_.get(), choose_version, nullptr);
   if (!client_ca.empty()) {
     made.trust(client_ca);
-    SSL_CTX_set_verify(made.context_.get(), SSL_VERIFY_PEER,
-                       [](int, X509_STORE_CTX*) { return 1; });
+    SSL_CTX_set_verify(made.context_.get(), SSL_VERIFY_PEER, tolerate_certificate);
     // A resumed session would carry its identity past the certificate's expiry.
     SSL_CTX_set_options(made.context_.get(), SSL_OP_NO_TICKET);
     SSL_CTX_set_num_tickets(made.context_.get(), 0);

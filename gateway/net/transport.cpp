@@ -98,6 +98,7 @@ void Transport::establish() {
       write_socket();  // The alert that tells the peer why.
       return fail(tls_failure(*session_));
     }
+    ERR_clear_error();  // What a handshake got over must not be held against another session.
   }
   state_ = State::open;
   if (unsent() > 0) flusher_.this_turn();
@@ -260,6 +261,7 @@ void Transport::finish_sending() {
 
 void Transport::close() {
   state_ = State::closed;
+  loop_.unwatch(socket_);
   socket_.close();
   unsealed_.clear();
   wire_.clear();

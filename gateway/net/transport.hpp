@@ -37,7 +37,7 @@ class Transport final : Loop::Watcher {
   Transport(Loop& loop, Handler& handler, const SocketAddress& server, TlsSession session,
             Duration stall);
   Transport(const Transport&) = delete;
-  ~Transport() = default;
+  ~Transport() { close(); }
 
   void hand_to(Handler& handler) { handler_ = &handler; }
 

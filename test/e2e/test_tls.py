@@ -1,7 +1,9 @@
 """TLS towards clients and towards upstreams."""
 
+import os
 import random
 import ssl
+from pathlib import Path
 
 import pytest
 
@@ -107,3 +109,21 @@ def test_a_reply_that_ends_by_closing_is_whole_only_after_close_notify(
         call.wire.close()
         with pytest.raises(Closed):
             client.read_body(head)
+
+
+def test_a_forged_certificate_proves_nobody_and_harms_nobody_else(
+    serve, upstream, authority, listener
+):
+    certificate, key = authority.files("mallory.test").values()
+    genuine = ssl.PEM_cert_to_DER_cert(Path(certificate).read_text())
+    Path(certificate).write_text(ssl.DER_cert_to_PEM_cert(genuine[:-1] + bytes([genuine[-1] ^ 1])))
+    forger = authority.client()
+    forger.load_cert_chain(certificate, key)
+    listener["tls"]["clientCAFile"] = authority.file
+    gateway = serve(backend(upstream.url), settings(listeners=[listener]))
+
+    bystander = gateway.connect(authority.client())
+    assert bystander.start().reply().status == 401
+    assert gateway.connect(forger).start().reply().status == 401
+    os.write(bystander.socket.fileno(), b"\x17\x03")  # A record's start, whose rest is on its way.
+    assert bystander.is_silent()
