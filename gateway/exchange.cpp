@@ -95,9 +95,7 @@ void Exchange::read_body() {
   if (call_.bounded_body && length > settings().max_body_bytes) {
     return on_refused(body_too_large(settings().max_body_bytes));
   }
-  if (call_.long_running() || call_.buffering == Buffering::none) {
-    client_->set_timeout(std::nullopt);
-  }
+  if (call_.buffering == Buffering::none) client_->set_timeout(std::nullopt);
   if (!request_->has_body) return;
   ticket_.screen(backend_->entrance, call_);
   if (phase_ == Phase::ended) return;

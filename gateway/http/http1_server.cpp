@@ -204,6 +204,7 @@ void Http1Server::advance() {
   }
   if (keep_alive_ && !unread_.empty()) {
     on_bytes({});
+    if (at_eof_ && received_ == Progress::body) return on_eof();
     if (streaming_ || !wants_input()) return;
   }
   if (!keep_alive_ || at_eof_) {

@@ -1,7 +1,10 @@
 """Sizes, counts and times that no client may exceed."""
 
+import socket
+
 import pytest
 
+from harness.client import request
 from harness.objects import backend, settings
 from harness.waiting import wait_for
 from harness.wire import CHUNKED, LAST_CHUNK, chunk
@@ -106,3 +109,21 @@ def test_when_buffers_are_full_the_caller_who_holds_most_is_refused(serve, upstr
 
     modest = gateway.connect(source="127.0.0.2").start("PUT", "/", body=bytes(700_000))
     assert modest.reply().status == 200
+
+
+@pytest.mark.parametrize("target", [PODS, PODS + "?watch=1"])
+def test_a_body_that_is_awaited_must_come_in_time(serve, upstream, target):
+    quick = settings(timeouts={"stall": "200ms"})
+    gateway = serve(backend(upstream.url, protocol="kubernetes"), quick)
+    assert gateway.start("GET", target, {"Content-Length": "5"}).reply().status == 408
+
+
+def test_a_pipelined_request_that_the_clients_end_cut_short_is_dropped(kube, upstream):
+    client = kube.connect()
+    unfinished = request("POST", PODS + "/b/proxy/x", {"Content-Length": "5"})
+    client.send(request("GET", PODS) + unfinished)
+    first = upstream.take()
+    client.socket.shutdown(socket.SHUT_WR)
+    client.socket.recv(1, socket.MSG_PEEK)  # The gateway has seen the end, and probes.
+    first.reply()
+    assert kube.access_log(2)[1]["cut"] == "client-left"
