@@ -31,7 +31,6 @@ std::optional<std::string> read_bytes(const std::string& path) {
 
 // Windows PowerShell's `>` writes UTF-16, always with a byte order mark.
 std::optional<std::string> to_utf8(std::string bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
   const bool wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
   std::string text(bytes.size() * 2, '\0');
   char* in = bytes.data();
@@ -62,6 +61,18 @@ std::string with_line_feeds(std::string text) {
   }
   text.resize(kept);
   return text;
+}
+
+// Files that were joined with `cat` have a byte order mark wherever one of them began.
+std::string without_marks(std::string_view text) {
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  std::string kept;
+  for (std::string_view line : split(text, '\n')) {
+    if (line.starts_with(mark)) line.remove_prefix(mark.size());
+    kept.append(line).push_back('\n');
+  }
+  kept.pop_back();
+  return kept;
 }
 
 }  // namespace
@@ -107,10 +118,11 @@ std::optional<std::string> Files::read(const Field& field, const std::string& pa
     return refuse("is binary, in another encoding, or cut short inside a character",
                   "save it as UTF-8, or as UTF-16 with a byte order mark");
   }
+  text = without_marks(with_line_feeds(std::move(*text)));
   if (trim(*text).empty()) {
     return refuse("is empty", "fill it; a program should write a new file and then rename it");
   }
-  return with_line_feeds(std::move(*text));
+  return text;
 }
 
 std::optional<std::string> Files::read(const Field& field) {

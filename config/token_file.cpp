@@ -34,8 +34,13 @@ std::optional<Row> split_row(std::string_view line) {
   return row;
 }
 
+// Read as a row, a header would make the name of its first column a token that anybody can guess.
 bool is_header(const Row& row) {
-  return row.size() > 1 && lower(row[0]) == "token" && lower(row[1]).starts_with("user");
+  std::string title = lower(row[0]);
+  std::erase_if(title, [](char c) { return c == ' ' || c == '_' || c == '-'; });
+  const Words titles{"token", "key", "secret", "apikey", "apitoken", "accesstoken", "bearertoken"};
+  return row.size() > 1 && contains(titles, title) &&
+         (lower(row[1]).starts_with("user") || lower(row[1]) == "name");
 }
 
 std::optional<TokenHash> parse_hash(std::string_view hex) {

@@ -250,8 +250,9 @@ TEST_CASE("a dump loads the same however Windows saved it") {
     little += {c, '\0'};
     big += {'\0', c};
   }
+  const std::string marked = "\xEF\xBB\xBF" + crlf;
   const Config expected = valid(load_text(plain));
-  for (const std::string& text : {"\xEF\xBB\xBF" + crlf, little, big}) {
+  for (const std::string& text : {marked, "# Joined with cat:\n" + marked, little, big}) {
     CHECK(valid(load_text(text)) == expected);
   }
   CHECK(says(load_text(little.substr(0, 101)), "cut short"));

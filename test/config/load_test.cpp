@@ -451,6 +451,13 @@ TEST_CASE("a kubeconfig gives the server, its trust, our user and a TLS listener
             .exec = ExecPlugin{.command = "kube/bin/login", .args = {"a"}, .env = {{"A", "b"}}}});
 }
 
+TEST_CASE("a column's title never becomes a token") {
+  const std::string header = GENERATE("Key,User,UID", "API key,Name,Id", "api_key,username,uid");
+  Diagnostics diagnostics;
+  CHECK(parse_token_file("keys.csv", header + "\nmy-key,user,uid", diagnostics) ==
+        std::vector<TokenEntry>{{sha256("my-key"), "user", "uid"}});
+}
+
 TEST_CASE("a token file reads as the apiserver's, and as a spreadsheet saves it") {
   Diagnostics diagnostics;
   const auto entries = parse_token_file(
