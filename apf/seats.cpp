@@ -64,10 +64,11 @@ std::vector<SeatLimits> seat_limits(std::span<const PriorityLevel> levels, std::
   for (std::size_t i = 0; i < levels.size(); ++i) {
     const std::int64_t nominal = nominals[i];
     const std::optional<std::int32_t> borrowing = levels[i].borrowing_limit_percent;
+    const std::int64_t upper = nominal + (borrowing ? percent_of(nominal, *borrowing) : total);
     limits.push_back({
         .nominal = saturate(nominal),
         .lower = saturate(nominal - percent_of(nominal, levels[i].lendable_percent)),
-        .upper = saturate(nominal + (borrowing ? percent_of(nominal, *borrowing) : total)),
+        .upper = saturate(mode == Mode::inference ? std::min<std::int64_t>(upper, total) : upper),
     });
   }
   return limits;

@@ -79,13 +79,10 @@ Row level_row(const apf::PriorityLevel& level, const apf::SeatLimits& seats) {
 }
 
 void print_levels(const config::Backend& backend, std::int32_t seats) {
-  const bool capped = backend.protocol == config::Protocol::inference;
-  auto limits = apf::seat_limits(backend.levels, seats,
-                                 capped ? apf::Mode::inference : apf::Mode::kubernetes);
+  const auto limits = apf::seat_limits(backend.levels, seats, policy::mode_of(backend.protocol));
   std::vector<Row> rows{
       {"LEVEL", "SHARES", "SEATS", "LOWER", "UPPER", "OPEN/FLOW", "QUEUES", "SAME HAND", "UID"}};
   for (std::size_t i = 0; i < limits.size(); ++i) {
-    if (capped) limits[i].upper = std::min(limits[i].upper, seats);
     rows.push_back(level_row(backend.levels[i], limits[i]));
   }
   fmt::print("\n");

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cmd/commands.hpp"
+#include "config/text.hpp"
 
 namespace fairgate::cmd {
 namespace {
@@ -25,9 +26,11 @@ template <class Target, class Value>
 CLI::Option* add_choice(CLI::App& command, const std::string& flag, Target& target,
                         const std::map<std::string, Value>& choices, const std::string& help) {
   const auto store = [&target, choices](const std::string& word) { target = choices.at(word); };
+  std::string words;
+  for (const auto& choice : choices) words += (words.empty() ? "" : "|") + choice.first;
   return command.add_option_function<std::string>(flag, store, help)
-      ->type_name("")
-      ->check(CLI::IsMember(choices));
+      ->type_name(words)
+      ->check(CLI::IsMember(choices).description(""));
 }
 
 CLI::Validator count_from(int least, int most) { return CLI::Range(least, most).description(""); }
@@ -162,8 +165,15 @@ CLI::App* add_explain(CLI::App& app, Arguments& arguments) {
       ->type_name("'NAME: VALUE'")
       ->allow_extra_args(false);
   command.add_option("--model", question.model, "The model that the body names")->type_name("NAME");
-  auto* method = command.add_option("METHOD", question.method, "Such as GET")->type_name("");
-  command.add_option("TARGET", question.target, "The path and query")->type_name("");
+  auto* method = command.add_option("METHOD", question.method, "Such as GET")
+                     ->type_name("")
+                     ->transform(config::upper);
+  command.add_option("TARGET", question.target, "The path and query")
+      ->type_name("")
+      ->check([](const std::string& target) -> std::string {
+        if (target.starts_with('/') || target == "*") return {};
+        return "give the path alone, such as /api/v1/pods; --host takes the host";
+      });
   command
       .add_flag("--batch", arguments.batch,
                 "Answer each line of JSON on stdin (method, target, user, groups) with one")
@@ -229,6 +239,9 @@ int run(int count, char** words) {
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {
+    if (app.get_subcommands().empty()) {
+      app.failure_message([](const CLI::App* whole, const CLI::Error&) { return whole->help(); });
+    }
     return app.exit(error) == 0 ? 0 : bad_usage;
   }
 

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "config/files.hpp"
 #include "config/pem.hpp"
 #include "gateway/process.hpp"
 #include "gateway/server.hpp"
@@ -33,6 +34,14 @@ current-context: fairgate
   if (!file) throw std::system_error{errno, std::generic_category(), "cannot write " + path};
 }
 
+void refuse_to_overwrite(const std::string& path, const std::vector<std::string>& inputs) {
+  for (const std::string& input : inputs) {
+    if (config::identity_of(input) != config::identity_of(path)) continue;
+    throw std::runtime_error{"--write-kubeconfig would overwrite " + input +
+                             ", which the gateway reads; name another file"};
+  }
+}
+
 }  // namespace
 
 int run_gateway(const config::Options& options, const ServeOptions& serving,
@@ -40,6 +49,7 @@ int run_gateway(const config::Options& options, const ServeOptions& serving,
                 std::function<void()> start_flood) {
   config::Loaded loaded = load_and_report(options);
   if (!loaded.config) return 1;
+  refuse_to_overwrite(serving.write_kubeconfig, loaded.files);
 
   const log::Session log{serving.log_format, serving.log_level};
   gateway::Server server{options,

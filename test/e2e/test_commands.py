@@ -142,12 +142,42 @@ def test_a_missing_file_is_named(tmp_path):
         ["check", *RECORDED_FILES, "--protocol", "gopher"],
         ["check", *RECORDED_FILES, "--seats", "many"],
         ["explain", *RECORDED_FILES],
+        ["explain", *RECORDED_FILES, "GET", "https://cluster.test/api/v1/pods"],
     ],
 )
 def test_bad_usage_exits_with_2(arguments):
     result = fairgate(*arguments)
     assert result.returncode == 2
     assert "help" in result.stderr + result.stdout
+
+
+@pytest.mark.parametrize("arguments", [[], ["sevre"]])
+def test_without_a_known_command_the_commands_are_listed(arguments):
+    assert fairgate(*arguments).stderr == fairgate("--help").stdout
+
+
+def test_explain_reads_a_method_in_any_case():
+    assert " list pods" in fairgate("explain", *KUBERNETES, "get", "/api/v1/pods").stdout
+
+
+def test_a_level_is_not_said_to_borrow_more_seats_than_an_inference_backend_has():
+    assert "up to 8 by borrowing" in fairgate("explain", "--seats", "8", "GET", "/").stdout
+
+
+def test_serve_does_not_write_a_kubeconfig_over_the_one_that_it_reads(tmp_path, dead_url):
+    config = {
+        "clusters": [{"name": "a", "cluster": {"server": dead_url}}],
+        "users": [{"name": "a", "user": {"token": "the-only-copy"}}],
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "current-context": "a",
+    }
+    path = write_objects(tmp_path / "config", [config])
+    (tmp_path / "link").symlink_to(path)
+    flags = ["--kubeconfig", path, "--write-kubeconfig", tmp_path / "link"]
+    result = fairgate("serve", *FREE_PORTS, *flags)
+    assert result.returncode == 1
+    assert "would overwrite" in result.stderr
+    assert yaml.safe_load(path.read_text()) == config
 
 
 def test_serve_says_that_it_needs_an_upstream():
