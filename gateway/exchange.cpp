@@ -92,8 +92,8 @@ void Exchange::classify() {
 // A request is queued only once its body is here, so that a slow sender holds no seat.
 void Exchange::read_body() {
   const std::uint64_t length = request_->content_length.value_or(0);
-  if (call_.bounded_body && length > settings().max_body_bytes) {
-    return on_refused(body_too_large(settings().max_body_bytes));
+  if (call_.bounded_body && length > max_body_bytes()) {
+    return on_refused(body_too_large(max_body_bytes()));
   }
   if (call_.buffering == Buffering::none) client_->set_timeout(std::nullopt);
   if (!request_->has_body) return;
@@ -106,14 +106,16 @@ void Exchange::read_body() {
     client_->send_head(go_on);
   }
   if (call_.buffering == Buffering::none) return queue();
-  body_.bytes.reserve(std::min<std::uint64_t>(length, bounds().request_buffer_bytes));
+  body_.bytes.reserve(policy::body_names_model(call_)
+                          ? length + policy::body_slack_bytes
+                          : std::min<std::uint64_t>(length, bounds().request_buffer_bytes));
 }
 
 void Exchange::on_data(std::string_view data) {
   if (phase_ == Phase::ended) return;
   body_bytes_ += data.size();
-  if (call_.bounded_body && body_bytes_ > settings().max_body_bytes) {
-    return on_refused(body_too_large(settings().max_body_bytes));
+  if (call_.bounded_body && body_bytes_ > max_body_bytes()) {
+    return on_refused(body_too_large(max_body_bytes()));
   }
   body_.bytes += data;
   if (!claim_buffers(Need::essential)) return on_refused(buffers_full());
@@ -137,7 +139,15 @@ void Exchange::on_end(http::HeadPtr /*trailers*/) {
   if (phase_ == Phase::reading) queue();
 }
 
+Verdict Exchange::read_request() {
+  if (!policy::body_names_model(call_)) return std::nullopt;
+  metering_ = std::make_unique<inference::Metering>(
+      inference::Metering::Order{*request_, body_.bytes, call_, ticket_, arrived_});
+  return metering_->read_request(*snapshot_, backend_);
+}
+
 void Exchange::queue() {
+  if (const Verdict refusal = read_request()) return on_refused(*refusal);
   phase_ = Phase::queued;
   backend_->state->ledger.price(call_, loop().now());
   ticket_.request(backend_->entrance, call_, body_.bytes);
@@ -145,15 +155,31 @@ void Exchange::queue() {
 
 void Exchange::on_admitted() {
   phase_ = Phase::forwarded;
+  if (relay_) return forward();  // It has been preempted, and its head is ready.
+  if (call_.route != nullptr && !metering_ && list_models()) return;
   vouch_for(*request_, caller_, peer_);
-  const upstream::Channel channel = backend_->policy.is_kubernetes()
-                                        ? carry_identity(*request_, caller_)
-                                        : upstream::Channel::pass_through;
-  if (!backend_->policy.is_kubernetes() &&
-      (snapshot_->identifier.checks_keys() || !backend_->authorization.empty())) {
+  if (backend_->policy.is_kubernetes()) {
+    channel_ = carry_identity(*request_, caller_);
+  } else if (snapshot_->identifier.checks_keys() || !backend_->authorization.empty()) {
     replace_key(*request_, backend_->authorization);
   }
+  forward();
+}
 
+bool Exchange::list_models() {
+  catalog_ = inference::list_models(worker_, *snapshot_, *request_, call_, [this](auto list) {
+    if (!list)
+      return on_reply_fault({http::Fault::Kind::unreachable, "none has listed its models"});
+    http::Head reply;
+    reply.status = 200;
+    reply.add("Content-Type", "application/json");
+    answer(reply, *list);
+  });
+  return catalog_ != nullptr;
+}
+
+void Exchange::forward() {
+  if (metering_) metering_->on_forwarded();
   const std::optional timeout = settings().timeout;
   const std::optional pause = std::max(settings().timeout, longest_pause);
   relay_.emplace(upstream::Relay::Order{
@@ -166,7 +192,7 @@ void Exchange::on_admitted() {
       .head_timeout = call_.hold == Hold::never ? std::nullopt : timeout,
       .body_timeout = call_.long_running() ? std::nullopt : pause,
       .repeatable = call_.repeatable && !call_.upgrade,
-      .wish = {.channel = channel,
+      .wish = {.channel = channel_,
                .lasting = call_.long_running() || call_.upgrade,
                .affinity = call_.affinity},
       .from_apiserver = backend_->policy.is_kubernetes() && call_.hold != Hold::never,
@@ -193,6 +219,8 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
     return hold_back_reply();
   }
   if (reply->status == 101) return open_tunnel(*reply);
+  if (metering_) metering_->on_reply_head(reply);
+  if (!reply) return;
   if (call_.hold == Hold::until_established && cluster::Watch::begins_with(*reply)) {
     watch_ = std::make_unique<cluster::Watch>(loop(), static_cast<cluster::Watch::Listener&>(*this),
                                               backend_->state->ledger, call_, *reply);
@@ -228,7 +256,8 @@ void Exchange::send_reply_head(http::Head& reply) {
 void Exchange::on_reply_data(std::string_view data) {
   if (watch_) return watch_->on_data(data);
   if (observer_) observer_->on_data(data);
-  send_reply_data(data);
+  if (metering_) data = metering_->on_reply_data(data, loop().now());
+  if (!data.empty()) send_reply_data(data);
 }
 
 void Exchange::send_reply_data(std::string_view data) {
@@ -253,7 +282,18 @@ void Exchange::on_drained() {
 
 void Exchange::on_reply_end(http::HeadPtr trailers) {
   if (watch_) return watch_->finish(true);
+  if (metering_) return end_metered_reply(trailers.get());
   send_reply_end(trailers.get());
+}
+
+void Exchange::end_metered_reply(const http::Head* trailers) {
+  if (const std::unique_ptr error = metering_->take_withheld()) {
+    if (metering_->cure(*error)) return forward();
+    on_reply_head(std::move(error->head));
+    send_reply_data(error->body);
+  }
+  if (!metering_->held().empty()) send_reply_data(metering_->held());
+  send_reply_end(trailers);
 }
 
 void Exchange::send_reply_end(const http::Head* trailers) {
@@ -283,6 +323,8 @@ void Exchange::end() {
     if (watch_) watch_->stop();
     if (tunnel_) outcome_.reply_bytes = tunnel_->bytes_from_server();
     if (observer_) observer_->finish(backend_->state->ledger, outcome_, loop().now());
+    catalog_.reset();
+    if (metering_) metering_->record(*backend_->state);
     ticket_.release();
     record();
     std::string{}.swap(body_.bytes);
@@ -295,6 +337,7 @@ void Exchange::end() {
 }
 
 void Exchange::record() {
+  outcome_.tokens = ticket_.tokens();
   outcome_.seats = ticket_.seats();
   outcome_.waited = ticket_.waited();
   outcome_.duration = loop().now() - arrived_;
@@ -313,12 +356,35 @@ bool Exchange::claim_buffers(Need need) {
 // ---- The ways off it ----
 
 void Exchange::on_refused(const policy::Refusal& refusal) {
-  if (outcome_.status != 0) return cut(refusal.word());
+  if (outcome_.status != 0) return interrupt(refusal);
   outcome_.refusal = refusal.reason;
   outcome_.limit = refusal.limit;
   http::Head reply;
   describe_refusal(reply, refusal, call_);
   answer(reply, policy::error_body(call_.dialect, refusal).append("\n"));
+}
+
+// Only work on a model can be thrown away, and a whole reply that has begun needs no more of it.
+void Exchange::on_preempted() {
+  if (!call_.demand) return;
+  if (outcome_.status == 0 && body_.whole) {
+    relay_->cancel();
+    phase_ = Phase::queued;
+    ticket_.requeue();
+  } else if (outcome_.status == 0 || metering_->is_streaming()) {
+    on_refused(policy::preempted());
+  }
+}
+
+// Ends a reply that has begun: with an error event, if it is a stream that has a place for one.
+void Exchange::interrupt(const policy::Refusal& refusal) {
+  const std::string event =
+      metering_ && phase_ != Phase::ended ? metering_->error_event(refusal) : "";
+  if (!event.empty()) {
+    send_reply_data(event);
+    client_->send_end(nullptr);
+  }
+  cut(refusal.word());
 }
 
 void Exchange::answer(http::Head& reply, std::string_view body) {
@@ -348,13 +414,16 @@ void Exchange::on_fault(const http::Fault& fault) {
 void Exchange::on_reply_fault(const http::Fault& fault) {
   using Kind = http::Fault::Kind;
   if (fault.kind == Kind::unreachable || fault.kind == Kind::unprocessed) ticket_.waive();
-  if (!end_watch()) on_refused(upstream_fault(fault, call_));
+  if (end_watch()) return;
+  const policy::Refusal refusal = upstream_fault(fault, call_);
+  outcome_.status != 0 ? cut(refusal.word()) : on_refused(refusal);
 }
 
 void Exchange::on_evicted() {
   if (!client_) return;
-  if (outcome_.status != 0) client_->abort();
-  on_refused(buffers_full());
+  if (outcome_.status == 0) return on_refused(buffers_full());
+  client_->abort();
+  cut(buffers_full().word());
 }
 
 }  // namespace fairgate::gateway

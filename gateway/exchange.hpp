@@ -11,6 +11,8 @@
 #include "gateway/cluster/observer.hpp"
 #include "gateway/cluster/watch.hpp"
 #include "gateway/http/tunnel.hpp"
+#include "gateway/inference/catalog.hpp"
+#include "gateway/inference/metering.hpp"
 #include "gateway/net/recycled.hpp"
 #include "gateway/upstream/relay.hpp"
 #include "gateway/worker.hpp"
@@ -41,14 +43,18 @@ class Exchange final : public net::Resident,
   void read_body();
   void on_data(std::string_view data) override;
   void on_end(http::HeadPtr trailers) override;
+  [[nodiscard]] policy::Verdict read_request();
   void queue();
   void on_admitted() override;
+  [[nodiscard]] bool list_models();
+  void forward();
   void on_body_sent() override;
   void on_reply_head(http::HeadPtr reply) override;
   void open_tunnel(http::Head& reply);
   void on_reply_data(std::string_view data) override;
   void on_drained() override;
   void on_reply_end(http::HeadPtr trailers) override;
+  void end_metered_reply(const http::Head* trailers);
   void end();
   void record();
 
@@ -61,6 +67,8 @@ class Exchange final : public net::Resident,
 
   // The ways off it.
   void on_refused(const policy::Refusal& refusal) override;
+  void on_preempted() override;
+  void interrupt(const policy::Refusal& refusal);
   void on_hangup() override;
   void on_fault(const http::Fault& fault) override;
   void on_reply_fault(const http::Fault& fault) override;
@@ -75,6 +83,9 @@ class Exchange final : public net::Resident,
   [[nodiscard]] upstream::Pool::Sharing sharing() const;
   [[nodiscard]] bool claim_buffers(Need need);
   [[nodiscard]] const config::Backend& settings() const { return backend_->policy.settings; }
+  [[nodiscard]] std::size_t max_body_bytes() const {
+    return snapshot_->policy.max_body_bytes(backend_->policy, call_);
+  }
   [[nodiscard]] const config::Bounds& bounds() const { return snapshot_->gateway().bounds; }
 
   Worker& worker_;
@@ -94,8 +105,11 @@ class Exchange final : public net::Resident,
   std::unique_ptr<cluster::Observer> observer_;
   std::unique_ptr<cluster::Watch> watch_;
   std::unique_ptr<http::Tunnel> tunnel_;
+  std::unique_ptr<inference::Metering> metering_;
+  std::shared_ptr<inference::Catalog> catalog_;
   Instant arrived_;
   record::Outcome outcome_;
+  upstream::Channel channel_ = upstream::Channel::pass_through;
   Phase phase_ = Phase::identifying;
   bool watch_ending_ = false;
 };

@@ -13,6 +13,7 @@
 #include "gateway/cluster/ledger.hpp"
 #include "gateway/identity/identifier.hpp"
 #include "gateway/identity/reviewer.hpp"
+#include "gateway/inference/shared_models.hpp"
 #include "gateway/lifecycle.hpp"
 #include "gateway/policy/policy.hpp"
 #include "gateway/record/access_log.hpp"
@@ -67,6 +68,7 @@ struct BackendState {
   upstream::Fleet fleet;
   std::unique_ptr<identity::Reviewer> reviewer;  // Only of a kubernetes backend.
   cluster::Ledger ledger;
+  inference::SharedModels models;
   std::vector<record::Counters> counters;  // By worker.
 };
 

@@ -147,11 +147,10 @@ class Simulation::Engine {
                     .address = request.address,
                     .headers = &request};
     call.address = config::Address::parse(request.address).value_or(config::Address{});
-    auto routed =
-        policy.route(request.method, request.target, host_of(request, policy.config()), call);
+    auto routed = policy.route(request.method, request.target, host_of(request, policy.config()),
+                               request.model, call);
     visit.backend = routed.backend;
     if (routed.refusal) return std::move(routed.refusal);
-    call.request.model = request.model;
     if (Verdict refusal = visit.backend->protocol->authorize(call)) return refusal;
     visit.backend->classify(call);
     return std::nullopt;

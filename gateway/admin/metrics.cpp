@@ -7,6 +7,7 @@
 #include "gateway/admin/limit_metrics.hpp"
 #include "gateway/admin/series.hpp"
 #include "gateway/admin/server_metrics.hpp"
+#include "gateway/inference/metrics.hpp"
 
 namespace fairgate::admin {
 namespace {
@@ -86,6 +87,7 @@ class Collector final : public prometheus::Collectable {
       const Series series = all.with("backend", backend.policy.settings.name);
       add_requests(series, backend.state->counters);
       add_server_metrics(series, backend.state->fleet);
+      inference::add_model_metrics(series, backend.state->models);
       if (backend.policy.settings.max_in_flight) continue;
       add_apf_metrics(series, backend.state->gate->with_seating(
                                   loop_, [](policy::Seating& seating, Instant now, apf::Changes&) {

@@ -33,6 +33,8 @@ enum class Buffering : std::uint8_t {
   whole,  // The protocol reads it.
 };
 
+struct Route;
+
 struct Call {
   Call() = default;
   Call(const Call&) = delete;
@@ -43,6 +45,7 @@ struct Call {
   std::string_view query;
   bool upgrade = false;  // It asks for a tunnel, which holds no seats once it is open.
 
+  const Route* route = nullptr;  // Of an inference API, unless the method does not call it.
   Dialect dialect = Dialect::openai;
   Hold hold = Hold::whole_reply;
   Buffering buffering = Buffering::up_to_bound;

@@ -79,7 +79,7 @@ std::vector<Explanation::Miss> misses_of(const apf::Classifier& classifier, cons
 
 Answer::Answer(const Policy& policy, const Question& question) : question_{question} {
   call.request.headers = this;
-  auto routed = policy.route(question.method, question.target, question.host, call);
+  auto routed = policy.route(question.method, question.target, question.host, question.model, call);
   backend = routed.backend;
   refusal = std::move(routed.refusal);
   if (refusal) return;
@@ -87,7 +87,6 @@ Answer::Answer(const Policy& policy, const Question& question) : question_{quest
   call.request.user = question.user;
   call.request.groups = question.groups;
   call.request.address = question.address;
-  call.request.model = question.model;
   call.address = config::Address::parse(question.address).value_or(config::Address{});
   refusal = backend->protocol->authorize(call);
   if (!refusal) backend->classify(call);

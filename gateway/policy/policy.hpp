@@ -22,10 +22,13 @@ struct Backend {
   const config::Backend& settings;
   std::unique_ptr<Protocol> protocol;
   apf::Classifier classifier;
+  bool limits_tokens = false;
 
   [[nodiscard]] bool is_kubernetes() const {
     return settings.protocol == config::Protocol::kubernetes;
   }
+
+  [[nodiscard]] bool serves_model(std::string_view model) const;
 
   // Leaves the call unclassified if APF is off or does not apply to it.
   void classify(Call& call) const;
@@ -48,9 +51,19 @@ class Policy {
     const Backend* backend = nullptr;  // Null if none matches.
     Verdict refusal;
   };
-  // Finds the backend, and has its protocol read the request line into `call`.
+  // Finds the backend, and has its protocol read the request line into `call`. If the body names a
+  // model, the backend is only the first that might serve it, until `route_by_model`.
   [[nodiscard]] Routed route(std::string_view method, std::string_view target,
                              std::string_view host, Call& call) const;
+  [[nodiscard]] Routed route_by_model(std::string_view host, const Call& call) const;
+  // Both steps, where the model is known without a body.
+  [[nodiscard]] Routed route(std::string_view method, std::string_view target,
+                             std::string_view host, std::string_view model, Call& call) const;
+
+  // The inference backends that a host reaches.
+  [[nodiscard]] std::vector<const Backend*> model_backends(std::string_view host) const;
+  // While the call's model is unknown, the largest bound of any backend that might serve it.
+  [[nodiscard]] std::size_t max_body_bytes(const Backend& backend, const Call& call) const;
 
   // The shape of errors for a call that has no backend.
   [[nodiscard]] Dialect dialect() const { return backends_.front().protocol->dialect(); }
@@ -58,8 +71,11 @@ class Policy {
   [[nodiscard]] const std::vector<Backend>& backends() const { return backends_; }
 
  private:
+  [[nodiscard]] const Backend* find_by_head(std::string_view host, std::string_view path) const;
+
   config::Config config_;
   std::vector<Backend> backends_;
+  std::size_t largest_body_ = 0;  // Of the inference backends.
 };
 
 }  // namespace fairgate::policy

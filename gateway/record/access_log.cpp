@@ -153,11 +153,17 @@ void AccessLog::Writer::write(const policy::Call& call, const policy::Backend* b
     members.text("priorityLevel", backend->level_of(call).name);
     members.text("flow", call.flow);
   }
+  members.text("model", request.model);
   members.number("seats", outcome.seats);
   members.milliseconds("waitMs", outcome.waited);
   members.milliseconds("durationMs", outcome.duration);
   members.number("status", outcome.status);
   members.number("bytes", outcome.reply_bytes);
+  if (call.demand) {
+    members.number("inputTokens", outcome.tokens.input);
+    members.number("cachedInputTokens", outcome.tokens.cached_input);
+    members.number("outputTokens", outcome.tokens.output);
+  }
   append_refuser(members, outcome);
   members.text("cut", outcome.cut);
   members.text("auditId", request.header("audit-id").value_or(""));

@@ -9,6 +9,7 @@
 #include "apf/units.hpp"
 #include "gateway/policy/kubernetes/replies.hpp"
 #include "gateway/policy/refusal.hpp"
+#include "gateway/policy/tokens.hpp"
 
 namespace fairgate::record {
 
@@ -19,6 +20,7 @@ struct Outcome {
   std::string_view cut;                   // Why the reply is missing or incomplete. Static text.
   std::optional<policy::Refuser> upstream_refuser;
   std::uint64_t reply_bytes = 0;
+  policy::Tokens tokens;
   std::int32_t seats = 0;
   Duration waited{};
   Duration duration{};

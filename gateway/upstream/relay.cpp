@@ -83,7 +83,8 @@ bool Relay::may_be_notice(const http::Head& head) const {
 void Relay::pass_head(http::HeadPtr head) {
   answered_ = true;
   if (!head->is_interim()) stream_->set_timeout(order_.body_timeout);
-  drop_sent_body();
+  // The listener may correct a request that was refused, and send it again.
+  if (head->status < 400) drop_sent_body();
   order_.listener.on_reply_head(std::move(head));
 }
 

@@ -3,7 +3,8 @@
 
 #include <algorithm>
 
-#include "gateway/policy/inference/routes.hpp"
+#include "gateway/policy/inference/request.hpp"
+#include "gateway/policy/limits/match.hpp"
 #include "gateway/policy/text.hpp"
 
 namespace fairgate::policy {
@@ -32,12 +33,30 @@ bool checks_keys(const config::Gateway& gateway) {
          });
 }
 
+Verdict enter(const Route& route, Call& call) {
+  std::string_view& path = call.request.path;
+  if (path.ends_with('/')) path.remove_suffix(1);
+  call.dialect = route.dialect;
+  if (route.reads_body() && (call.repeatable || call.request.method == "OPTIONS")) return {};
+  call.route = &route;
+  if (route.kind == Route::Kind::model_path)
+    call.request.model = path.substr(route.path.size() - 1);
+  if (!route.reads_body()) return std::nullopt;
+
+  call.buffering = Buffering::whole;
+  if (call.request.headers == nullptr || !is_compressed(*call.request.headers)) return std::nullopt;
+  Refusal refusal = unmeterable("its body is compressed. Send it without Content-Encoding.");
+  refusal.status_override = 415;
+  return refusal;
+}
+
 class Inference final : public Protocol {
  public:
   Inference(const config::Config& config, const config::Backend& backend)
       : backend_{backend},
         needs_proof_{checks_keys(config.gateway) && !config.gateway.authentication.anonymous},
-        guarded_{checks_keys(config.gateway) || !backend.bearer_token.empty()} {}
+        guarded_{checks_keys(config.gateway) || !backend.bearer_token.empty() ||
+                 has_token_limit(config, backend)} {}
 
   [[nodiscard]] Dialect dialect() const override { return Dialect::openai; }
 
@@ -48,8 +67,9 @@ class Inference final : public Protocol {
                      "character that servers read in different ways. Send the plain path."};
     }
     if (const Route* route = find_route(call.request.path)) {
-      call.dialect = route->dialect;
-    } else if (call.request.header("content-type").value_or("").starts_with("application/grpc")) {
+      return enter(*route, call);
+    }
+    if (call.request.header("content-type").value_or("").starts_with("application/grpc")) {
       // Its body is a stream of messages, and the next may wait for an answer.
       call.buffering = Buffering::none;
       call.bounded_body = false;
@@ -79,8 +99,8 @@ class Inference final : public Protocol {
   [[nodiscard]] bool passes(const Call& call) const {
     const std::string_view path = call.request.path;
     const auto covers = [path](const std::string& prefix) { return has_path_prefix(path, prefix); };
-    return std::ranges::any_of(backend_.pass_paths, covers) ||
-           (!call.upgrade && find_route(path) != nullptr);
+    return (!call.upgrade && (call.route != nullptr || find_route(path) != nullptr)) ||
+           std::ranges::any_of(backend_.pass_paths, covers);
   }
 
   const config::Backend& backend_;
