@@ -25,7 +25,9 @@ USUAL_QUERIES = [
     "histogram_quantile(0.95, sum by (le, priority_level) "
     "(rate(apiserver_flowcontrol_request_wait_duration_seconds_bucket[5m])))",
 ]
-CHAT = json.dumps({"model": "demo", "messages": [{"role": "user", "content": "Hi"}]}).encode()
+CHAT = json.dumps(
+    {"model": "demo", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+).encode()
 METRIC = r"\b(?:apiserver_flowcontrol|fairgate)_\w+"
 
 
