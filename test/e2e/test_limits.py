@@ -1,4 +1,4 @@
-"""RateLimits on one replica, and EventRateLimit. Those marked by `scope` run on a real Valkey too."""
+"""RateLimits on one replica, and EventRateLimit. Those that take `scope` also run on Valkey."""
 
 import csv
 import io
