@@ -8,6 +8,8 @@ namespace {
 // What a request is assumed to take while nothing better is known; the apiserver's figure.
 constexpr Duration guessed_duration = std::chrono::milliseconds{3};
 constexpr Duration longest_expected_wait = std::chrono::seconds{32};
+// What a second on an inference backend's seat counts for, where there are no tokens to count.
+constexpr double tokens_per_seat_second = 100;
 
 Duration guessed_work(const Cost& cost) {
   return cost.initial_seats * guessed_duration + cost.final_seats * cost.additional_latency;
@@ -155,10 +157,14 @@ std::int32_t QueueSet::shortest_queue(const Hand& hand, std::int32_t hand_size) 
   return best;
 }
 
-// A request without tokens counts as one, so that it cannot be repeated for free.
+// A metered request costs at least one token, so that it cannot be repeated for free. One that is
+// not metered pays for its time.
 double QueueSet::work(const Cost& cost, double seconds, std::int64_t tokens) const {
-  if (mode_ == Mode::inference) return static_cast<double>(std::max<std::int64_t>(tokens, 1));
-  return cost.initial_seats * seconds + cost.final_seats * to_seconds(cost.additional_latency);
+  const double seat_seconds =
+      cost.initial_seats * seconds + cost.final_seats * to_seconds(cost.additional_latency);
+  if (mode_ == Mode::kubernetes) return seat_seconds;
+  if (cost.tokens == 0 && tokens == 0) return seat_seconds * tokens_per_seat_second;
+  return static_cast<double>(std::max<std::int64_t>(tokens, 1));
 }
 
 void QueueSet::count_waiter(const Job& job, std::int64_t sign) {

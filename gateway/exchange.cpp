@@ -118,7 +118,7 @@ void Exchange::on_data(std::string_view data) {
     return on_refused(body_too_large(max_body_bytes()));
   }
   body_.bytes += data;
-  if (!claim_buffers(Need::essential)) return on_refused(buffers_full());
+  if (!claim_buffers(Need::essential)) return on_refused(buffers_full(relay_.has_value()));
   if (relay_) relay_->send_body();
 
   const bool streams = call_.buffering == Buffering::none;
@@ -421,9 +421,9 @@ void Exchange::on_reply_fault(const http::Fault& fault) {
 
 void Exchange::on_evicted() {
   if (!client_) return;
-  if (outcome_.status == 0) return on_refused(buffers_full());
+  if (outcome_.status == 0) return on_refused(buffers_full(relay_.has_value()));
   client_->abort();
-  cut(buffers_full().word());
+  cut(buffers_full(true).word());
 }
 
 }  // namespace fairgate::gateway

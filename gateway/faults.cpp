@@ -53,11 +53,12 @@ Refusal too_many_connections() {
           1s};
 }
 
-Refusal buffers_full() {
-  return {Reason::unavailable,
-          "The gateway's buffers are full, and you hold most of them. Keep fewer large requests "
-          "open at once, and try again in 1 s.",
-          1s};
+Refusal buffers_full(bool forwarded) {
+  const std::string cause =
+      "The gateway's buffers are full, and you hold most of them. Keep fewer large requests open "
+      "at once";
+  if (forwarded) return {Reason::unavailable, cause + ". The server may have acted on this one."};
+  return {Reason::unavailable, cause + ", and try again in 1 s.", 1s};
 }
 
 }  // namespace fairgate::gateway

@@ -12,7 +12,7 @@ namespace fairgate::gateway {
 [[nodiscard]] policy::Refusal client_fault(const http::Fault& fault);
 [[nodiscard]] policy::Refusal upstream_fault(const http::Fault& fault, const policy::Call& call);
 [[nodiscard]] policy::Refusal body_too_large(std::size_t limit);
-[[nodiscard]] policy::Refusal buffers_full();
+[[nodiscard]] policy::Refusal buffers_full(bool forwarded);
 [[nodiscard]] policy::Refusal too_many_connections();
 
 }  // namespace fairgate::gateway

@@ -94,6 +94,14 @@ TEST_CASE("thirty flows get the same tokens, even when their hands collide") {
   CHECK(token_spread(sim) < 1.1);
 }
 
+TEST_CASE("requests that are not metered share the time of an inference backend's seats") {
+  Simulation sim{Mode::inference, {queue_level("main", 30)}, 4};
+  const Client& quick = sim.add({.flow = "quick", .service = 20ms, .pause = 0ms}, 20);
+  const Client& slow = sim.add({.flow = "slow", .service = 400ms, .pause = 0ms}, 20);
+  sim.run_for(60s);
+  CHECK(quick.seat_seconds == Approx(slow.seat_seconds).epsilon(0.05));
+}
+
 TEST_CASE("a newcomer goes next, however far the estimates of a flood are off") {
   Simulation sim{Mode::inference, {queue_level("main", 30)}, 4};
   sim.add({.flow = "flood", .cost = {.tokens = 100'000}, .tokens_used = 10, .pause = 0ms}, 100);
