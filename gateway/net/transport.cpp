@@ -245,6 +245,12 @@ void Transport::flush() {
   }
 }
 
+void Transport::write_now() {
+  if (!is_open()) return;
+  seal_queued();
+  write_socket();
+}
+
 void Transport::pause(bool paused) {
   if (std::exchange(paused_, paused) && !paused) reader_.this_turn();
 }

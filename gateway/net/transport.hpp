@@ -43,6 +43,7 @@ class Transport final : Loop::Watcher {
 
   void send(std::string_view bytes);   // May come before on_open.
   void queue(std::string_view bytes);  // Likewise, for a piece of something larger.
+  void write_now();                    // What the kernel will take, for when this turn has no end.
   void pause(bool paused);             // Stops or resumes on_bytes.
   void finish_sending();               // Shuts the sending side once all has been sent.
   void close();                        // At once. The handler hears nothing more.

@@ -126,6 +126,10 @@ void Link::on_hello(std::string_view reply, Instant sent) {
   clock_offset_ = hello.time().time_since_epoch() - sent.time_since_epoch();
   catch_up(static_cast<std::int64_t>(hello.number()));
   state_ = State::ready;
+  // Requests that a stop cuts off have been settled by then, and pay like any other.
+  connection_->before_stop([this] {
+    while (!arrears_.empty()) send_batch();
+  });
   send_batch();
   flush();
 }

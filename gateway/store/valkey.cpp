@@ -35,7 +35,10 @@ Valkey::Valkey(Valkey*& handle, net::Loop& loop, const Site& site,
 }
 
 Valkey::~Valkey() {
-  if (handle_ != nullptr) *handle_ = nullptr;
+  if (handle_ == nullptr) return;
+  if (last_words_) last_words_();
+  transport_.write_now();
+  *handle_ = nullptr;
 }
 
 void Valkey::send(std::initializer_list<std::string_view> command, Duration patience,

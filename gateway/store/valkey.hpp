@@ -30,6 +30,8 @@ class Valkey final : public net::Resident, net::Transport::Handler {
   ~Valkey() override;
 
   void send(std::initializer_list<std::string_view> command, Duration patience, OnReply on_reply);
+  // Runs if the loop stops while the connection is usable. What it sends is not answered.
+  void before_stop(std::function<void()> last_words) { last_words_ = std::move(last_words); }
   void close();  // Nothing more is heard.
 
  private:
@@ -49,6 +51,7 @@ class Valkey final : public net::Resident, net::Transport::Handler {
 
   Valkey** handle_;  // Null once closed.
   OnFailure on_failure_;
+  std::function<void()> last_words_;
   std::unique_ptr<redisReader, void (*)(redisReader*)> reader_;
   net::Transport transport_;
   net::Timer timer_;

@@ -90,6 +90,18 @@ def test_the_slots_of_a_dead_replica_expire_and_those_of_a_live_one_do_not(repli
     assert statuses(alive, 1) == [429]
 
 
+def test_a_request_that_a_stop_cuts_off_is_settled(serve, replicas, upstream, valkey):
+    counted = shared(quota=monthly(5))
+    [other] = replicas(1, counted)
+    spec = settings(authentication=TRUST_LOOPBACK, store=valkey.settings(), drainTimeout="50ms")
+    stopping = serve(spec, backend(upstream.url), counted)
+    stopping.start("GET", "/", caller("alice"))
+    upstream.take()
+    stopping.process.terminate()
+    wait_for(lambda: used(other) == {"alice": 1}, "the settlement")
+    assert stopping.process.wait() == 0
+
+
 @pytest.mark.parametrize("on_failure", ["local", "refuse"])
 def test_a_frozen_store_holds_up_one_request_only(replicas, upstream, valkey, on_failure):
     upstream.answer_all()
