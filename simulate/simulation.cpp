@@ -1,5 +1,7 @@
 #include "simulate/simulation.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <deque>
 #include <list>
@@ -8,8 +10,10 @@
 #include <utility>
 
 #include "gateway/policy/errors.hpp"
+#include "gateway/policy/inference/request.hpp"
 #include "gateway/policy/kubernetes/costs.hpp"
 #include "gateway/policy/limits/bill.hpp"
+#include "gateway/policy/limits/match.hpp"
 #include "gateway/policy/seating.hpp"
 #include "simulate/precedents.hpp"
 
@@ -35,6 +39,22 @@ std::string_view host_of(const Request& request, const config::Config& config) {
   const auto named = std::ranges::find(config.backends, request.backend, &config::Backend::name);
   const bool by_name = named != config.backends.end() && !named->match.hosts.empty();
   return by_name ? named->match.hosts.front() : request.host;
+}
+
+// Puts a body that names nothing but its bound through what real bodies go through.
+std::optional<std::int64_t> output_bound(const policy::Route& route,
+                                         std::optional<std::int64_t> asked,
+                                         std::optional<std::int64_t> cap) {
+  std::string body = "{}";
+  if (const auto& place = route.bound; place && asked) {
+    body = fmt::format(R"({{"{}":{}}})", name_of(place->key), *asked);
+    if (place->holder != policy::Key::root) {
+      body = fmt::format(R"({{"{}":{}}})", name_of(place->holder), body);
+    }
+  }
+  policy::Outline outline;
+  if (policy::outline_json(body, outline)) return std::nullopt;
+  return policy::prepare_request(route, outline, cap, body).output;
 }
 
 // One gateway stands for all replicas, so it has all the seats, and its counters are the store's.
@@ -133,9 +153,7 @@ class Simulation::Engine {
     if (request.work) precedents_.learn(visit.call.request, *request.work);
     visit.work = request.work ? *request.work
                               : precedents_.recall(visit.call.request).value_or(unheard_of_work);
-    if (policy::has_variable_cost(visit.call)) {
-      visit.call.cost = station_of(visit).costs.price(visit.call, now_);
-    }
+    price(visit);
     limit(visit);
   }
 
@@ -154,6 +172,19 @@ class Simulation::Engine {
     if (Verdict refusal = visit.backend->protocol->authorize(call)) return refusal;
     visit.backend->classify(call);
     return std::nullopt;
+  }
+
+  void price(Visit& visit) {
+    policy::Call& call = visit.call;
+    if (policy::has_variable_cost(call)) call.cost = station_of(visit).costs.price(call, now_);
+    if (call.route == nullptr || !call.route->is_metered()) return;
+
+    const config::Backend& backend = visit.backend->settings;
+    const auto cap = policy::max_output_tokens(policy.config(), backend, call);
+    const auto bound = output_bound(*call.route, visit.given->max_tokens, cap);
+    policy::Tokens& tokens = visit.work.tokens;
+    tokens.output = std::min(tokens.output, bound.value_or(tokens.output));
+    policy::price({tokens.input, bound}, backend, call);
   }
 
   void limit(Visit& visit) {
@@ -212,6 +243,7 @@ class Simulation::Engine {
   }
 
   void on_preempted(Visit& visit) {
+    if (!visit.call.demand) return;  // Only work on a model can be thrown away.
     unschedule(visit);
     leave_seats(visit, 0);
     Tally::count_preempted(visit.account);

@@ -93,6 +93,14 @@ def test_people_go_before_batch_which_has_every_idle_seat():
     assert after["nightly"]["preempted"] > 0
 
 
+def test_a_team_shares_one_budget_and_leaves_other_teams_theirs():
+    rows = callers(simulated("team-budgets"))
+    assert 4_990_000 < rows["ann"]["tokens"] + rows["sam"]["tokens"] <= 5_000_000
+    assert set(reasons(rows["ann"])) == set(reasons(rows["sam"])) == {"token-budget", "quota"}
+    assert rows["raj"]["served"] > 600
+    assert rows["raj"]["refused"] == 0
+
+
 def test_a_model_is_kept_to_its_team():
     rows = callers(simulated("model-for-one-team"))
     assert (rows["raj"]["served"], reasons(rows["raj"])) == (3, {})

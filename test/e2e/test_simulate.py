@@ -137,6 +137,31 @@ def test_pacing_counts_as_waiting(files, workload):
     assert (row["served"], row["refused"], row["waitP99Ms"]) == (4, 5, 3000)
 
 
+def test_tokens_are_reserved_bounded_and_settled(files, workload):
+    budget = limit(per=["user"], tokens={"limit": 1000, "period": "24h"}, maxOutputTokens=400)
+    tokens = {"inputTokens": 100, "outputTokens": 50} | CHAT
+    flags = workload(
+        {"user": "at-once", "burst": 10} | tokens,
+        {"user": "in-turn", "rate": 0.5} | tokens,
+        {"user": "modest", "burst": 10, "maxTokens": 25} | tokens,
+        length="1m",
+    )
+    rows = callers(simulate(*files(budget), *flags))
+    assert {name: (row["served"], row["tokens"]) for name, row in rows.items()} == {
+        "at-once": (2, 300),
+        "in-turn": (4, 600),
+        "modest": (8, 1000),
+    }
+
+
+def test_a_model_picks_its_backend(files, workload):
+    url = "http://127.0.0.1:1"
+    objects = backend(url, name="big", match={"models": ["big-*"]}), backend(url, name="rest")
+    flags = workload({"burst": 2} | CHAT | {"model": "big-70b"}, {"burst": 1} | CHAT)
+    levels = simulate(*files(*objects), *flags)["runs"][0]["levels"]
+    assert {row["backend"]: row["served"] for row in levels} == {"big": 2, "rest": 1}
+
+
 def test_a_list_takes_the_seats_that_its_last_reply_earned(workload):
     lists = {"user": "ann", "request": f"GET {PODS}", "duration": "1s", "replyBytes": "500k"}
     for length, seats in ("1s", 1), ("10s", 5):
@@ -409,6 +434,19 @@ def steady_rates_against_limits(url, beat):
     ]
 
 
+def token_budgets(url, beat):
+    ask = {"request": "POST /v1/completions", "model": "llama", "duration": 0.4 * beat}
+    ask |= {"inputTokens": 100, "maxTokens": 400, "every": beat}
+    return [
+        backend(url, seats=12),
+        limit("budget", per=["user"], tokens={"limit": 5200, "period": "24h"}),
+    ], [
+        {"user": "wordy", "burst": 8, "outputTokens": 400} | ask,
+        {"user": "terse", "burst": 12, "outputTokens": 50} | ask,
+        {"user": "light", "burst": 1, "outputTokens": 50} | ask,
+    ]
+
+
 def answer_as_told(call):
     asked = json.loads(call.request["X-Work"])
     time.sleep(asked["duration"])
@@ -461,7 +499,7 @@ def with_units(entry):
 
 
 @pytest.mark.parametrize(
-    "scene", [flood_of_an_apiserver, steady_rates_against_limits]
+    "scene", [flood_of_an_apiserver, steady_rates_against_limits, token_budgets]
 )
 def test_each_flow_fares_within_5_percent_of_a_live_run(serve, upstream, workload, scene):
     upstream.handler = answer_as_told
@@ -477,3 +515,18 @@ def test_each_flow_fares_within_5_percent_of_a_live_run(serve, upstream, workloa
             break
     assert simulated == pytest.approx(live, rel=0.05)
     assert sum(kind == "refused" for _, kind in live) == 2
+
+
+def test_our_access_log_replays_under_another_configuration(serve, upstream, files):
+    upstream.handler = answer_as_told
+    few = limit(per=["user"], requests={"limit": 2, "period": "1h"})
+    gateway = serve(settings(authentication=TRUST_LOOPBACK), backend(upstream.url, seats=8), few)
+    ask = {"request": "POST /v1/completions", "model": "llama", "duration": 0.01, "maxTokens": 50}
+    ask |= {"user": "ann", "inputTokens": 70, "outputTokens": 30, "rate": 10}
+    run_live(gateway, [ask], 0.5)
+
+    lifted = files(backend(upstream.url, seats=8, match={"models": ["llama"]}), flag="--compare")
+    flags = "-f", gateway.folder / "fairgate.yaml", "--audit-log", gateway.folder / "access.log"
+    (change,) = simulate(*flags, *lifted)["changes"]
+    assert (change["before"]["served"], change["before"]["tokens"]) == (2, 200)
+    assert (change["after"]["served"], change["after"]["tokens"]) == (5, 500)
