@@ -44,4 +44,16 @@ std::optional<Work> Precedents::recall(const apf::Request& request) {
   return std::nullopt;
 }
 
+std::string Precedents::model_of(const Request& request) {
+  if (request.model.empty() && request.work) return "";
+  std::size_t key = boost::hash_value(request.caller.user);
+  boost::hash_combine(key, request.target);
+  if (request.model.empty()) {
+    const std::string* last = models_.find(key);
+    return last != nullptr ? *last : "";
+  }
+  models_.put(key, request.model.substr(0, max_model_bytes));
+  return request.model;
+}
+
 }  // namespace fairgate::simulate

@@ -115,6 +115,7 @@ class Simulation::Engine {
     Agenda::iterator appointment;
     Step next = nullptr;
 
+    std::string model;
     policy::Call call;
     const policy::Backend* backend = nullptr;
     std::unique_ptr<policy::Bill> bill;  // Null if no limit applies.
@@ -165,8 +166,9 @@ class Simulation::Engine {
                     .address = request.address,
                     .headers = &request};
     call.address = config::Address::parse(request.address).value_or(config::Address{});
+    visit.model = precedents_.model_of(request);
     auto routed = policy.route(request.method, request.target, host_of(request, policy.config()),
-                               request.model, call);
+                               visit.model, call);
     visit.backend = routed.backend;
     if (routed.refusal) return std::move(routed.refusal);
     if (Verdict refusal = visit.backend->protocol->authorize(call)) return refusal;
