@@ -135,7 +135,8 @@ class Connection:
     def start(
         self, method: str = "GET", target: str = "/", fields: Fields = (), end: bool = True
     ) -> Stream:
-        return self.new_stream().send_head([*request_line(method, target), *pairs(fields)], end)
+        with self.lock:  # Streams must begin in the order of their numbers.
+            return self.new_stream().send_head([*request_line(method, target), *pairs(fields)], end)
 
     def post(self, body: bytes, target: str = "/", fields: Fields = ()) -> Stream:
         return self.start("POST", target, fields, end=False).send(body, end=True)
