@@ -5,6 +5,7 @@ import resource
 import select
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -176,6 +177,8 @@ def test_idle_connections_do_not_lock_probes_out_of_the_admin_listener(gateway):
 def test_out_of_descriptors_it_sheds_and_recovers(serve, upstream):
     upstream.answer_all()
     gateway = serve(backend(upstream.url, seats=8))
+    if "libubsan" in Path(f"/proc/{gateway.process.pid}/maps").read_text():
+        pytest.skip("UBSan opens a pipe to check an object's type, and aborts if it cannot")
     resource.prlimit(gateway.process.pid, resource.RLIMIT_NOFILE, (120, 120))
     hoard = [gateway.connect(source="127.0.0.3") for _ in range(150)]
     wait_for(lambda: is_served(gateway), "a newcomer to be served")
