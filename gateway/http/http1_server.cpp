@@ -3,6 +3,7 @@
 #include <boost/beast/http/status.hpp>
 
 #include "gateway/http/http2_server.hpp"
+#include "gateway/net/validity.hpp"
 
 namespace fairgate::http {
 namespace {
@@ -54,6 +55,7 @@ Http1Server::Http1Server(net::Loop& loop, Service& service, Accepted accepted,
 void Http1Server::on_open() {
   if (const SSL* tls = transport_->tls()) {
     peer_.certificate = net::certified_name(*tls);
+    if (peer_.certificate) certified_until_ = loop().now() + net::validity_left(*tls);
     if (net::agreed_on_http2(*tls)) return pass_to_http2({});
   }
   head_begun_ = true;
@@ -71,8 +73,8 @@ void Http1Server::pass_to_http2(std::string_view bytes) {
   timer_.cancel();
   lingering_ = true;  // So that nothing more is tried before it is deleted.
   dispose();
-  auto* next = new Http2Server{loop(),           std::move(transport_), service_,
-                               std::move(peer_), std::move(slot_),      timeouts_};
+  auto* next = new Http2Server{loop(),           std::move(transport_), service_, std::move(peer_),
+                               certified_until_, std::move(slot_),      timeouts_};
   if (!bytes.empty()) next->on_bytes(unread_.append(bytes));
   if (leaving_) next->drain();
 }
@@ -108,6 +110,10 @@ void Http1Server::received_head(HeadPtr request) {
   head_request_ = request->method == "HEAD";
   awaits_continue_ = request->expects_continue && request->has_body;
   request_length_ = request->has_body ? request->content_length : 0;
+  if (loop().now() >= certified_until_) {
+    peer_.certificate.reset();
+    leaving_ = true;  // So that the client comes back with a newer one.
+  }
   open_stream();
   handler_->on_head(std::move(request));
 }

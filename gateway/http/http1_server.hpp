@@ -58,6 +58,7 @@ class Http1Server final : public Http1Connection, public Inbound {
 
   Service& service_;
   Peer peer_;
+  Instant certified_until_ = Instant::max();
   std::shared_ptr<void> slot_;
   config::Timeouts timeouts_;
   net::Deferred advancer_;

@@ -38,6 +38,10 @@ class Http2Server::Request final : public Http2Stream, public net::Recycled<Requ
   void received_head(HeadPtr request, const std::optional<Fault>& fault) override {
     auto& server = static_cast<Http2Server&>(connection_);
     head_request_ = request->method == "HEAD";
+    if (server.loop().now() >= server.certified_until_) {
+      server.peer_.certificate.reset();
+      server.begin_leaving();
+    }
     set_timeout(server.timeouts_.stall);
     handler_ = &server.service_.serve(StreamPtr{this}, server.peer_);
     fault ? fail(*fault) : handler_->on_head(std::move(request));
@@ -52,8 +56,8 @@ class Http2Server::Request final : public Http2Stream, public net::Recycled<Requ
 };
 
 Http2Server::Http2Server(net::Loop& loop, std::unique_ptr<net::Transport> transport,
-                         Service& service, Peer peer, std::shared_ptr<void> slot,
-                         const config::Timeouts& timeouts)
+                         Service& service, Peer peer, Instant certified_until,
+                         std::shared_ptr<void> slot, const config::Timeouts& timeouts)
     : Http2Connection{loop,
                       std::move(transport),
                       Reads::requests,
@@ -61,6 +65,7 @@ Http2Server::Http2Server(net::Loop& loop, std::unique_ptr<net::Transport> transp
                       {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, max_streams}},
       service_{service},
       peer_{std::move(peer)},
+      certified_until_{certified_until},
       slot_{std::move(slot)},
       timeouts_{timeouts} {
   timer_.expire_after(timeouts.idle);

@@ -11,7 +11,8 @@ class Http2Server final : public Http2Connection, public Inbound {
  public:
   // `transport` is open. `slot` is held for as long as the connection.
   Http2Server(net::Loop& loop, std::unique_ptr<net::Transport> transport, Service& service,
-              Peer peer, std::shared_ptr<void> slot, const config::Timeouts& timeouts);
+              Peer peer, Instant certified_until, std::shared_ptr<void> slot,
+              const config::Timeouts& timeouts);
 
   void drain() override { begin_leaving(); }
 
@@ -40,6 +41,7 @@ class Http2Server final : public Http2Connection, public Inbound {
 
   Service& service_;
   Peer peer_;
+  Instant certified_until_;
   std::shared_ptr<void> slot_;
   config::Timeouts timeouts_;
   Instant idle_since_ = loop().now();

@@ -25,6 +25,7 @@ std::string decode_base64url(std::string text) {
 // As k8s.io/apiserver, pkg/authentication/request/websocket/protocol.go.
 std::string_view websocket_token(http::Head& request) {
   constexpr std::string_view prefix = "base64url.bearer.authorization.k8s.io.";
+  if (request.upgrade != "websocket") return {};
   for (const http::Field& field : request.fields) {
     if (!same_ignoring_case(field.name, "sec-websocket-protocol")) continue;
     for (std::string_view rest = field.value; !rest.empty();) {

@@ -39,10 +39,16 @@ struct Answer {
 };
 
 // The line break keeps it apart from the hash of any token.
-Sha256 key_of(const Fields& fields) {
-  std::string text;
+Sha256 key_of(const Fields& fields, std::string text = {}) {
   for (const auto& [name, value] : fields) text.append(name).append(":").append(value) += '\n';
   return sha256(text);
+}
+
+// It changes when a server joins, and when the gateway's TLS settings or certificate change.
+std::uint64_t newest_endpoint(const upstream::Fleet& fleet) {
+  std::uint64_t newest = 0;
+  for (const auto& contact : fleet.contacts()) newest = std::max(newest, contact.endpoint.id);
+  return newest;
 }
 
 Question question_about(const Caller& caller) {
@@ -69,6 +75,13 @@ upstream::FetchRequest request_for(const Question& question) {
                                                {"Accept", "application/json"},
                                                {"User-Agent", "fairgate"}});
   return request;
+}
+
+// The same user, in no group beyond those proved.
+bool is_within(const policy::Identity& seen, const policy::Identity& proved) {
+  return seen.user == proved.user && std::ranges::all_of(seen.groups, [&](const auto& group) {
+           return std::ranges::count(proved.groups, group) > 0;
+         });
 }
 
 Finding refuse(Reason reason, const char* message, std::optional<Duration> retry_after = {}) {
@@ -118,7 +131,7 @@ class Reviewer::Desk {
   }
 
   // An apiserver that took the front-proxy certificate for a user's would run the request as that
-  // user, so it is asked whom it sees.
+  // user, so it is asked whom it sees, and asked again when either end is new.
   Finding confirm_certificate(const Asker& asker, const Caller& caller) {
     if (!is_expressible(*caller.identity)) {
       return refuse(Reason::unauthorized,
@@ -126,14 +139,20 @@ class Reviewer::Desk {
                     "empty and have no control characters or outer spaces.");
     }
     Question question = question_about(caller);
-    const Answer answer = ask(asker, key_of(question.fields), [&] { return std::move(question); });
+    const Sha256 key = key_of(question.fields, std::to_string(newest_endpoint(*fleet_.lock())));
+    const Answer answer = ask(asker, key, [&] { return std::move(question); });
     if (answer.state != Answer::State::given) return finding_without(answer);
     if (answer.kind == Kind::unanswered) {
       return refuse(Reason::unavailable,
                     "The apiserver did not say whom it takes you for. Try again in 1 s.", 1s);
     }
-    if (answer.kind == Kind::rejected ||
-        (answer.kind == Kind::known && answer.identity->user != caller.identity->user)) {
+    if (answer.kind == Kind::unsupported) {
+      return refuse(Reason::bad_gateway,
+                    "The apiserver does not say whom it takes you for. Callers with certificates "
+                    "need Kubernetes 1.28 or later and the right to create selfsubjectreviews, "
+                    "which the ClusterRole system:basic-user gives.");
+    }
+    if (answer.kind != Kind::known || !is_within(*answer.identity, *caller.identity)) {
       return refuse(Reason::bad_gateway,
                     "The apiserver does not take the gateway for a front proxy. Give the Backend a "
                     "frontProxy certificate that its --requestheader-client-ca-file and "

@@ -1,5 +1,6 @@
 """Reviews, watches and the cluster's objects against a mock apiserver, for faults and timing."""
 
+import base64
 import gzip
 import json
 import signal
@@ -7,11 +8,12 @@ import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from harness.cluster import JSON, REVIEWS
-from harness.gateway import write_objects
+from harness.gateway import ANY_PORT, write_objects
 from harness.objects import TRUST_LOOPBACK, backend, bearer, caller, level, schema, settings
 from harness.waiting import wait_for
 from harness.wire import Closed
@@ -33,8 +35,28 @@ ADDED = event("ADDED", {"metadata": {"name": "pod"}})
 BOOKMARK = event("BOOKMARK", {"metadata": {"annotations": {"k8s.io/initial-events-end": "true"}}})
 
 
-def review_of(user):
-    return json.dumps({"status": {"userInfo": {"username": user}}}).encode()
+def review_of(user, *groups):
+    return json.dumps({"status": {"userInfo": {"username": user, "groups": groups}}}).encode()
+
+
+@pytest.fixture
+def secure_upstream(new_upstream, authority):
+    return new_upstream(authority.server())
+
+
+@pytest.fixture
+def front_proxy(serve, secure_upstream, authority):
+    """A gateway that verifies client certificates, in front of `secure_upstream`."""
+    tls = {**authority.files(), "clientCAFile": authority.file}
+    return serve(
+        settings(listeners=[{"address": ANY_PORT, "tls": tls}]),
+        backend(
+            secure_upstream.url,
+            protocol="kubernetes",
+            tls={"caFile": authority.file},
+            credentials={"frontProxy": authority.files("front-proxy.test")},
+        ),
+    )
 
 
 def open_watch(kube, upstream, target=RESUMED, fields=JSON):
@@ -80,6 +102,45 @@ def test_a_token_that_cannot_be_reviewed_goes_on_as_anonymous(kube, upstream, st
     assert client.reply().status == 200
     assert kube.access_log()[0]["user"] == "system:anonymous"
     wait_for(lambda: f"named no user (status {status})" in kube.stderr, "the warning")
+
+
+def test_a_subprotocol_token_counts_only_on_a_websocket(kube, upstream):
+    upstream.handler = lambda call: call.reply(body=review_of("alice"))
+    protocol = f"base64url.bearer.authorization.k8s.io.{base64.b64encode(b'key').decode()}, other"
+    assert kube.get(PODS, {"Sec-WebSocket-Protocol": protocol}).status == 200
+    assert kube.access_log()[0]["user"] == "system:anonymous"
+
+
+@pytest.mark.parametrize(
+    ("status", "seen"),
+    [(201, ["admin"]), (201, ["carol", "system:masters"]), (401, [""]), (403, [""]), (404, [""])],
+)
+def test_a_certificate_goes_on_only_if_the_apiserver_sees_its_holder(
+    front_proxy, secure_upstream, authority, status, seen
+):
+    secure_upstream.handler = lambda call: call.reply(status, body=review_of(*seen))
+    reply = front_proxy.connect(authority.client_as("carol")).start("GET", PODS).reply()
+    assert reply.refusal == (502, "bad-gateway")
+    assert [call.request.target for call in secure_upstream.calls] == [REVIEWS]
+
+
+def test_a_certificate_expires_on_open_connections(
+    front_proxy, secure_upstream, authority, connect2
+):
+    secure_upstream.handler = lambda call: call.reply(body=review_of("carol", "team"))
+    until = datetime.now(UTC) + timedelta(seconds=4)
+    carol = authority.client_as("carol", until)
+    old, new = front_proxy.connect(carol), connect2(front_proxy, carol)
+
+    def stated_users():
+        assert old.start("GET", PODS).reply().status == new.start("GET", PODS).whole().status == 200
+        return [call.request["X-Remote-User"] for call in secure_upstream.calls[-2:]]
+
+    assert stated_users() == ["carol", "carol"]
+    wait_for(lambda: datetime.now(UTC) > until + timedelta(seconds=1), "the certificate to expire")
+    assert stated_users() == [None, None]
+    assert old.read_to_close() == b""
+    new.wait_until_closed()
 
 
 @pytest.mark.parametrize("zipped", [False, True])

@@ -159,6 +159,14 @@ def test_a_front_proxy_certificate_that_is_a_users_serves_nobody(serve, cluster,
     assert "--requestheader-client-ca-file" in reply.json()["message"]
 
 
+def test_a_new_front_proxy_certificate_is_checked_before_it_serves(front, cluster, carol):
+    assert whoami(front.connect(cluster.tls(carol))) == "carol"
+    write_objects(front.folder / "fairgate.yaml", cluster.front(front_proxy="admin"))
+    front.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: "reloaded" in front.stderr, "the reload")
+    assert whoami(front.connect(cluster.tls(carol))) == 502
+
+
 def test_the_gateways_admin_is_never_shown_to_a_caller(serve, cluster, carol, dead_url):
     gateway = serve(*cluster.front(dead_url.replace("http", "https"), cluster.url))
     callers = [

@@ -1,6 +1,7 @@
 """A throwaway certificate authority."""
 
 import ssl
+from datetime import datetime
 from pathlib import Path
 
 import trustme
@@ -30,3 +31,11 @@ class Authority:
     def client(self) -> ssl.SSLContext:
         """Trusts this authority and no other."""
         return ssl.create_default_context(cafile=self.file)
+
+    def client_as(self, user: str, until: datetime | None = None) -> ssl.SSLContext:
+        """A client with a certificate, in the group `team`."""
+        context = self.client()
+        self._ca.issue_cert(
+            "client.test", common_name=user, organization_name="team", not_after=until
+        ).configure_cert(context)
+        return context
