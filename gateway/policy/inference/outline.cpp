@@ -134,8 +134,12 @@ class Walker {
     return body_.substr(begin, end - begin);
   }
 
-  static std::string_view raw_string(json::value value) {
+  [[nodiscard]] std::string_view raw_string(json::value value) const {
     const std::string_view token = value.raw_json_token();
+    // simdjson would skip such a string as the name of a member.
+    if (body_.substr(offset(token.data()) + token.size()).starts_with(':')) {
+      throw simdjson::simdjson_error{simdjson::TAPE_ERROR};
+    }
     return token.substr(1, token.rfind('"') - 1);
   }
 
