@@ -29,7 +29,11 @@ Open {1}/ to watch it live and start a flood. Or, in another terminal:
 
   curl -sN -H 'Authorization: Bearer alice-key' --json '{{"model": "demo", "stream": true, "messages": [{{"role": "user", "content": "Who goes next?"}}]}}' {0}/v1/chat/completions
 
-5. What each priority level has done so far.
+5. The bot has 40 tokens a minute. A chat uses 30, so the next is told when to come back.
+
+  curl -s -H 'Authorization: Bearer bot-key' --json '{{"model": "demo", "max_tokens": 10, "messages": [{{"role": "user", "content": "Who goes next?"}}]}}' '{0}/v1/chat/completions?n=[1-2]'
+
+6. What each priority level has done so far.
 
   curl -s {1}/debug/api_priority_and_fairness/dump_priority_levels
 

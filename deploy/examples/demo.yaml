@@ -74,3 +74,12 @@ spec:
   - subjects: [{kind: Group, group: {name: bots}}]
     resourceRules:
     - {verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}
+---
+# And a small budget of the model's tokens.
+apiVersion: fairgate/v1
+kind: RateLimit
+metadata: {name: bot-tokens}
+spec:
+  match: {groups: [bots]}
+  per: [user]
+  tokens: {limit: 40, period: 1m}

@@ -31,6 +31,7 @@ def test_the_printed_lines_show_the_headers_a_refusal_and_fair_queuing(demo):
     assert "429" in output
     assert '"message"' in output
     assert "data: [done]" in output
+    assert output.count('"total_tokens":30') == output.count('"code":"token-budget"') == 1
     assert demo.metrics().apf("rejected_requests_total") == 1
     finished = re.findall(r"(?m)^(alice|bob).*: +([\d.]+) s$", output)
     seconds = {caller: float(time) for caller, time in finished}

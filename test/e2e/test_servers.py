@@ -122,7 +122,6 @@ def test_seats_follow_the_healthy_servers_and_running_requests_finish(serve, pai
     assert [client.reply().status for client in clients] == [200] * 5
 
 
-@pytest.mark.xfail(reason="a chat is not given its affinity yet", strict=False)
 def test_a_conversation_returns_to_its_server(serve, pair):
     gateway = serve(backend(*(server.url for server in pair)))
     homes = {topic: chat(gateway, topic).reply().body for topic in ("cats", "dogs")}
