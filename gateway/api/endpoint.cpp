@@ -61,6 +61,9 @@ class Call final : public http::Responder, public net::ListHook<Call> {
       return refuse({unknown ? 401 : 403, unknown ? "Unauthorized" : "Forbidden",
                      "this API needs the credentials of a member of admin.groups"});
     }
+    if (head.find("impersonate-user")) {
+      return refuse({403, "Forbidden", "this API has no impersonation: leave out --as"});
+    }
     if (is_read(head.method)) return true;
     const auto lacking = lacking_for_writes(snapshot->gateway(), is_admin);
     return lacking.empty() ||

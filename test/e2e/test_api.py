@@ -287,6 +287,12 @@ def test_a_refused_write_names_what_is_missing(manage: Callable[..., Managed]) -
     )
 
 
+def test_nobody_is_impersonated(manage: Callable[..., Managed]) -> None:
+    api = manage()
+    assert api.run("delete flowschema probes --as=bob").returncode == 1
+    assert api.get("flowschema", "probes")
+
+
 def test_off_loopback_only_admins_read(serve: Serve, upstream: Upstream, keys: str) -> None:
     spec = settings(admin={"address": "0.0.0.0:0"}, authentication={"tokenFile": keys})
     gateway = serve(spec, backend(upstream.url))
