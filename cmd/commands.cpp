@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/files.hpp"
 #include "gateway/cluster/follower.hpp"
 
 namespace fairgate::cmd {
@@ -21,6 +22,16 @@ config::Loaded load_and_report(const config::Options& options) {
   config::Loaded loaded = config::load(options);
   fmt::print(stderr, "{}", config::render(loaded.diagnostics));
   return loaded;
+}
+
+void refuse_to_overwrite(std::string_view flag, const std::string& path,
+                         const std::vector<std::string>& inputs) {
+  if (path.empty()) return;
+  for (const std::string& input : inputs) {
+    if (config::identity_of(input) != config::identity_of(path)) continue;
+    throw std::runtime_error{
+        fmt::format("{} would overwrite {}, which fairgate reads; name another file", flag, input)};
+  }
 }
 
 void print_table(std::string_view alignments, const std::vector<Row>& rows) {

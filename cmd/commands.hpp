@@ -47,6 +47,10 @@ void add_cluster_objects(config::Options& options);
 // Loads the configuration, and prints what there is to say about it on standard error.
 [[nodiscard]] config::Loaded load_and_report(const config::Options& options);
 
+// Throws std::runtime_error if `path`, which `flag` gave, is one of the inputs.
+void refuse_to_overwrite(std::string_view flag, const std::string& path,
+                         const std::vector<std::string>& inputs);
+
 using Row = std::vector<std::string>;
 // `alignments` has a < or > for each column.
 void print_table(std::string_view alignments, const std::vector<Row>& rows);

@@ -3,13 +3,15 @@
 #include <fstream>
 #include <system_error>
 
-#include "config/files.hpp"
 #include "config/pem.hpp"
 #include "gateway/process.hpp"
 #include "gateway/server.hpp"
 
 namespace fairgate::cmd {
 namespace {
+
+// For a log's reader, a name server or a credential plugin, any of which may never answer.
+constexpr std::chrono::seconds longest_exit{4};
 
 // Its user has no credentials: each caller adds their own.
 void write_kubeconfig(const std::string& path, const gateway::Listener& listener) {
@@ -34,14 +36,6 @@ current-context: fairgate
   if (!file) throw std::system_error{errno, std::generic_category(), "cannot write " + path};
 }
 
-void refuse_to_overwrite(const std::string& path, const std::vector<std::string>& inputs) {
-  for (const std::string& input : inputs) {
-    if (config::identity_of(input) != config::identity_of(path)) continue;
-    throw std::runtime_error{"--write-kubeconfig would overwrite " + input +
-                             ", which the gateway reads; name another file"};
-  }
-}
-
 }  // namespace
 
 int run_gateway(const config::Options& options, const ServeOptions& serving,
@@ -49,7 +43,8 @@ int run_gateway(const config::Options& options, const ServeOptions& serving,
                 std::function<void()> start_flood) {
   config::Loaded loaded = load_and_report(options);
   if (!loaded.config) return 1;
-  refuse_to_overwrite(serving.write_kubeconfig, loaded.files);
+  refuse_to_overwrite("--write-kubeconfig", serving.write_kubeconfig, loaded.files);
+  refuse_to_overwrite("--access-log", serving.access_log, loaded.files);
 
   const log::Session log{serving.log_format, serving.log_level};
   gateway::Server server{options,
@@ -63,6 +58,7 @@ int run_gateway(const config::Options& options, const ServeOptions& serving,
   }
   ready(server.first_listener().local_url(), server.admin_listener().local_url());
   server.run();
+  gateway::exit_within(longest_exit);
   return 0;
 }
 

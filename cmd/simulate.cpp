@@ -202,6 +202,8 @@ std::unique_ptr<simulate::Source> open_source(const SimulateOptions& simulating)
 
 int run_simulation(const config::Options& options, const SimulateOptions& simulating,
                    Output output) {
+  refuse_to_overwrite("--html", simulating.html, simulating.logs);
+  refuse_to_overwrite("--html", simulating.html, {simulating.workload});
   const std::unique_ptr<simulate::Source> source = open_source(simulating);
   if (!source) return 1;
   const auto* replay = dynamic_cast<const simulate::Replay*>(source.get());
@@ -215,6 +217,7 @@ int run_simulation(const config::Options& options, const SimulateOptions& simula
     variant.assume_kubernetes = reading != nullptr && reading->from_audit;
     config::Loaded loaded = load_and_report(variant);
     if (!loaded.config) return 1;
+    refuse_to_overwrite("--html", simulating.html, loaded.files);
     runs.push_back({name_of(variant), simulations.emplace_back(std::move(*loaded.config))});
   }
 
@@ -228,9 +231,10 @@ int run_simulation(const config::Options& options, const SimulateOptions& simula
   }
 
   const Json report = simulate::report_of(runs, reading);
-  if (!simulating.html.empty()) write_page(simulating.html, report);
   if (output == Output::text) print_report(report);
   if (output == Output::json) fmt::print("{}\n", simulate::json_text(report));
+  // Last, so that a path that cannot be written does not cost the report.
+  if (!simulating.html.empty()) write_page(simulating.html, report);
   return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -64,6 +65,11 @@ std::size_t raise_descriptor_limit() {
   getrlimit(RLIMIT_NOFILE, &limit);
   const rlimit raised{limit.rlim_max, limit.rlim_max};
   return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? limit.rlim_max : limit.rlim_cur;
+}
+
+void exit_within(std::chrono::seconds time) {
+  std::signal(SIGALRM, [](int /*signal*/) { _exit(0); });
+  alarm(static_cast<unsigned>(time.count()));
 }
 
 void Signals::block() {

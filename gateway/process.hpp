@@ -1,6 +1,7 @@
 // What the operating system gives this process, and asks of it.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 
@@ -13,6 +14,9 @@ namespace fairgate::gateway {
 
 // Raises the limit on descriptors as far as is allowed, and returns it.
 std::size_t raise_descriptor_limit();
+
+// Ends the process with 0 after that time, if it is still there.
+void exit_within(std::chrono::seconds time);
 
 // Delivers SIGHUP, SIGINT and SIGTERM on a loop.
 class Signals final : net::Loop::Watcher {

@@ -180,6 +180,25 @@ def test_serve_does_not_write_a_kubeconfig_over_the_one_that_it_reads(tmp_path, 
     assert yaml.safe_load(path.read_text()) == config
 
 
+def test_no_output_is_written_to_an_input(tmp_path):
+    config = write_objects(tmp_path / "config.yaml", [backend("http://127.0.0.1:1")])
+    workload = tmp_path / "workload.yaml"
+    workload.write_text((ROOT / "deploy/examples/workloads/team-budgets.yaml").read_text())
+    log = tmp_path / "access.log"
+    log.write_text('{"time":"2024-01-01T00:00:00Z","method":"GET","target":"/","durationMs":1}\n')
+    for *command, path in (
+        ["serve", *FREE_PORTS, "--access-log", config],
+        ["simulate", "--audit-log", log, "--html", config],
+        ["simulate", "--audit-log", log, "--html", log],
+        ["simulate", "--workload", workload, "--html", workload],
+    ):
+        before = path.read_text()
+        result = fairgate(*command, path, "-f", config)
+        assert result.returncode == 1
+        assert "would overwrite" in result.stderr
+        assert path.read_text() == before
+
+
 def test_serve_says_that_it_needs_an_upstream():
     result = fairgate("serve", *FREE_PORTS)
     assert result.returncode in (1, 2)
