@@ -66,17 +66,26 @@ class TurnAway final : public net::Resident, public http::Stream::Handler {
   policy::Dialect dialect_;
 };
 
-}  // namespace
-
-std::size_t shed_idle_connections(net::Loop& loop, const std::string& newcomer_address) {
+struct Census {
   std::vector<http::Inbound*> connections;
-  std::unordered_map<std::string_view, std::ptrdiff_t> held;
+  std::unordered_map<std::string_view, std::ptrdiff_t> held;  // By address.
+};
+
+Census census_of(net::Loop& loop) {
+  Census census;
   for (net::Resident* resident : loop.residents()) {
     auto* connection = dynamic_cast<http::Inbound*>(resident);
     if (connection == nullptr) continue;
-    connections.push_back(connection);
-    ++held[connection->peer().address_text];
+    census.connections.push_back(connection);
+    ++census.held[connection->peer().address_text];
   }
+  return census;
+}
+
+}  // namespace
+
+std::size_t shed_idle_connections(net::Loop& loop, const std::string& newcomer_address) {
+  auto [connections, held] = census_of(loop);
   // An address that holds most of the places gets no grace, or it could keep them all by trickling.
   std::vector<std::tuple<std::ptrdiff_t, Instant, http::Inbound*>> idle;
   for (http::Inbound* connection : connections) {
@@ -89,8 +98,20 @@ std::size_t shed_idle_connections(net::Loop& loop, const std::string& newcomer_a
   }
   std::ranges::sort(idle);
   idle.resize(std::min(idle.size(), 1 + connections.size() / connections_per_shed));
-  for (const auto& [rank, since, connection] : idle) connection->close_idle();
+  for (const auto& [rank, since, connection] : idle) connection->give_way();
   return idle.size();
+}
+
+bool shed_busy_connection(net::Loop& loop, const std::string& newcomer_address) {
+  Census census = census_of(loop);
+  const auto held_with = [&census](const http::Inbound* connection) {
+    return census.held[connection->peer().address_text];
+  };
+  const auto greediest = std::ranges::max_element(census.connections, {}, held_with);
+  if (greediest == census.connections.end()) return false;
+  if (held_with(*greediest) <= census.held[newcomer_address] + 1) return false;
+  (*greediest)->give_way();
+  return true;
 }
 
 Reception::Reception(State& state, std::list<Worker>& workers)

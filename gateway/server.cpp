@@ -104,12 +104,15 @@ void Server::run() {
   const Signals signals{control_, [this](int signal) {
                           signal == SIGHUP ? reloader_.reload_now() : drain_.on_signal(signal);
                         }};
-  const net::LoopThread service{service_, "service"};
-  std::list<net::LoopThread> threads;
-  for (Worker& worker : workers_) threads.emplace_back(worker.loop, "worker");
-  resolver_.expire_after(resolve_interval);
-  announce();
-  control_.run();
+  {
+    const net::LoopThread service{service_, "service"};
+    std::list<net::LoopThread> threads;
+    for (Worker& worker : workers_) threads.emplace_back(worker.loop, "worker");
+    resolver_.expire_after(resolve_interval);
+    announce();
+    control_.run();
+  }
+  state_.archive.reset();
 }
 
 void Server::announce() const {
@@ -123,9 +126,11 @@ void Server::announce() const {
   log::info("admin on {}", admin_listener_->url());
 }
 
+// No caller may keep a probe out, or it could have the gateway restarted.
 void Server::serve_admin(http::Accepted accepted) {
   if (admin_connections_ >= max_admin_connections &&
-      shed_idle_connections(service_, accepted.peer.ip()) == 0) {
+      shed_idle_connections(service_, accepted.peer.ip()) == 0 &&
+      !shed_busy_connection(service_, accepted.peer.ip())) {
     return;
   }
   accepted.slot = count_in(admin_connections_);

@@ -26,7 +26,7 @@ class Server {
   Server(const config::Options& options, config::Loaded loaded, Settings settings);
   ~Server() { state_.archive.reset(); }  // Its thread may post to our loops.
 
-  // Serves until it has drained. See Signals::block.
+  // Serves until it has drained, and stores what is left to store. See Signals::block.
   void run();
 
   [[nodiscard]] const Listener& first_listener() const { return listeners_.front(); }

@@ -28,7 +28,10 @@ class Http1Server final : public Http1Connection, public Inbound {
 
   [[nodiscard]] const Peer& peer() const override { return peer_; }
   [[nodiscard]] std::optional<Instant> idle_since() const override;
-  void close_idle() override { close(); }
+  void give_way() override {
+    on_broken("its place was needed");
+    close();  // Now that its handler has let go, this disposes of it.
+  }
 
  private:
   void release() override;

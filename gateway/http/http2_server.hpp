@@ -18,7 +18,7 @@ class Http2Server final : public Http2Connection, public Inbound {
 
   [[nodiscard]] const Peer& peer() const override { return peer_; }
   [[nodiscard]] std::optional<Instant> idle_since() const override;
-  void close_idle() override { on_broken("its place was needed"); }
+  void give_way() override { on_broken("its place was needed"); }
 
  private:
   class Request;

@@ -1,6 +1,7 @@
 """Stopping without failing a request, and running out of room for connections."""
 
 import contextlib
+import os
 import resource
 import select
 import signal
@@ -83,6 +84,18 @@ def test_a_slow_client_gets_all_of_a_buffered_reply(serve, upstream):
     time.sleep(1.5)  # longer than an idle connection is kept
     assert client.reply().body == body
     assert gateway.process.wait(PATIENCE) == 0
+
+
+def test_a_stalled_reader_of_the_access_log_does_not_hold_up_the_exit(serve, upstream, tmp_path):
+    upstream.answer_all()
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)):
+        gateway = serve(backend(upstream.url), "--access-log", pipe)
+        with contextlib.closing(Client(gateway.url)) as client:
+            for _ in range(300):  # over 1 MiB, which no pipe holds
+                client.start("GET", "/" + "a" * 4000).reply()
+        gateway.process.terminate()
+        assert gateway.process.wait(PATIENCE) == 0
 
 
 def test_a_second_signal_stops_at_once(serve, upstream):
@@ -172,6 +185,18 @@ def test_idle_connections_do_not_lock_probes_out_of_the_admin_listener(gateway):
         for _ in range(70):
             stack.callback(Client(gateway.admin_url, source="127.0.0.3").close)
         assert gateway.admin("/livez").status == 200
+
+
+def test_requests_that_never_end_do_not_lock_probes_out_of_the_admin_listener(gateway):
+    head = b"GET /livez HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+    with contextlib.ExitStack() as stack:
+        slow = [Client(gateway.admin_url, source="127.0.0.3") for _ in range(64)]
+        for client in slow:
+            stack.callback(client.close)
+            client.send(head)
+            assert client.read_head().status == 100
+        assert gateway.admin("/livez").status == 200
+        assert sum(not client.is_silent() for client in slow) == 1
 
 
 def test_out_of_descriptors_it_sheds_and_recovers(serve, upstream):
