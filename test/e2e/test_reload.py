@@ -260,7 +260,8 @@ def test_100_reloads_and_a_drain_under_load_fail_nothing(serve, new_upstream):
 
     def objects(turn):
         urls = [server.url for server in servers[: 1 + turn % 2]]
-        own = [level("a", 1 + turn, queues(1 + turn % 7)), schema("a", EVERYONE)]
+        # Few shares, or the stream would hold the only seat of `default` and strand its queue.
+        own = [level("a", 1 + turn % 10, queues(1 + turn % 7)), schema("a", EVERYONE)]
         return backend(*urls, seats=3 + turn % 5), *(own if turn % 3 else [])
 
     gateway = serve(*objects(0), "--threads", "2")
