@@ -61,8 +61,9 @@ void Metering::prepare(const gateway::Snapshot& snapshot, const gateway::Backend
   prepare_fields(order_.request);
 
   input_ = outline.input;
-  const std::int64_t input = backend.state->models.with(
-      [&](const policy::ModelTable& models) { return models.estimate(outline.model, input_); });
+  const std::int64_t input = backend.state->models.with([&](const policy::ModelTable& models) {
+    return models.estimate(outline.model, call.request.user, input_);
+  });
   policy::price({input, prepared_.output, prepared_.sequences}, settings, call);
   if (call.route->bound) call.affinity = outline.opening;
 }
@@ -136,8 +137,8 @@ void Metering::record(gateway::BackendState& backend) const {
   if (tokens == policy::Tokens{}) return;
   const apf::Request& request = order_.call.request;
   backend.models.with([&](policy::ModelTable& models) {
-    policy::ModelTable::Model& model = models.add(request.model, request.user, tokens);
-    if (reply_ && reply_->tally().knows_input()) model.estimator.learn(input_, tokens.input);
+    const auto [model, user] = models.add(request.model, request.user, tokens);
+    if (reply_ && reply_->tally().knows_input()) user.estimator.learn(input_, tokens.input);
     if (first_token_) model.note_stream(*first_token_, gaps_);
   });
 }

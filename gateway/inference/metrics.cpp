@@ -20,7 +20,8 @@ void add_model_metrics(const admin::Series& backend, SharedModels& models) {
     const admin::Series series = backend.with("model", name);
     series.histogram_if_used(first_token, model.first_token);
     series.histogram_if_used(token_gap, model.token_gaps);
-    for (const auto& [user, tokens] : model.users) {
+    for (const auto& [user, own] : model.users) {
+      const policy::Tokens& tokens = own.tokens;
       const admin::Series of_user = series.with("user", user);
       for (const auto& [type, count] :
            {std::pair{"input", tokens.input}, std::pair{"cached_input", tokens.cached_input},

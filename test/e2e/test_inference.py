@@ -178,6 +178,16 @@ def test_the_estimate_follows_what_a_model_reports(front, upstream):
     gateway = front(limit(maxInputTokens=300))
     replies = [ask(gateway, model=name, prompt="x" * 400).reply() for name in ("a", "a", "b")]
     assert [reply.status == 200 for reply in replies] == [True, False, True]
+    assert ask(gateway, who=("bob",), model="a", prompt="x" * 400).reply().status == 200
+
+
+def test_a_guarded_backend_lets_models_be_read_but_not_run_or_deleted(front, upstream):
+    upstream.handler = answer
+    gateway = front(quota(1000))
+    assert gateway.get("/v1/models/m").status == 200
+    for method, path in [("POST", "/v1/models/m:predict"), ("DELETE", "/v1/models/m")]:
+        assert gateway.start(method, path, body=b"{}").reply().status == 404
+    assert len(upstream.calls) == 1
 
 
 # ---- Replies ----

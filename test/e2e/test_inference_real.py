@@ -105,6 +105,29 @@ def test_no_spelling_gets_past_the_cap(front):
     assert [line["outputTokens"] for line in gateway.access_log(9)] == [5] * 9
 
 
+def test_every_sequence_is_charged_though_the_engine_reports_them_singly(front):
+    gateway = front(quota(100_000))
+    client = openai_client(gateway)
+    list(client.chat.completions.create(**ASKED, n=2, stream=True))
+    client.completions.create(model="tiny", prompt=["a", "b" * 400], max_tokens=20)
+    question = {"model": "tiny", "input": "Why?", "max_output_tokens": 20}
+    list(client.responses.create(**question, stream=True, extra_body={"n": 2}))
+    samples, batch, responses = gateway.access_log(3)
+    assert samples["outputTokens"] == responses["outputTokens"] == 40
+    assert batch["inputTokens"] >= 100
+    assert batch["outputTokens"] > 20
+
+
+def test_a_bound_that_the_engine_ignores_does_not_hide_a_stream_from_its_quota(front):
+    gateway = front(quota(200))
+    with pytest.raises(Exception, match="RateLimit 'limit'"):
+        list(
+            create_with_openai(
+                gateway, max_tokens=None, stream=True, extra_body={"max_output_tokens": 1}
+            )
+        )
+
+
 @with_each_sdk
 def test_a_closed_stream_frees_its_slot_in_the_engine(front, create):
     gateway = front(quota(100_000))

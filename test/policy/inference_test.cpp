@@ -336,6 +336,10 @@ TEST_CASE("usage is found in a whole reply, cut at every byte") {
           {R"({"choices":[{"index":0},{"index":1}],"usage":{"prompt_tokens":70,"completion_tokens":30}})",
            {70, 0, 30},
            {.samples = 2, .sequences = 2}},
+          {R"({"choices":[{"text":"abcd","index":0},{"text":"12345678","index":1}],)"
+           R"("usage":{"prompt_tokens":1,"completion_tokens":4},"timings":{}})",
+           {7, 0, 6},
+           {.sequences = 2}},
           {R"({"choices":[{"message":{"role":"assistant","content":"12345678"}}]})", {7, 0, 2}},
           {R"({"usage":{"prompt_tokens":-5,"completion_tokens":99999999999999999999}})",
            {7, 0, INT32_MAX}},
@@ -355,7 +359,7 @@ TEST_CASE("only the usage chunk that the gateway asked for is taken out") {
   }
 }
 
-TEST_CASE("a stream without usage pays for what was seen, within its bound") {
+TEST_CASE("a stream without usage pays for what was seen") {
   const auto output = [](const std::vector<std::string>& data, const Prepared& request = {}) {
     return pass(events, {stream_of(data)}, request).tokens.output;
   };
@@ -364,6 +368,7 @@ TEST_CASE("a stream without usage pays for what was seen, within its bound") {
   CHECK(output(std::vector<std::string>(40, R"({"choices":[{"delta":{"content":"a"}}]})")) == 40);
   CHECK(output({packed}) == 100);
   CHECK(output({packed}, {.output = 60}) == 60);
+  CHECK(output({packed, packed, packed}, {.output = 1}) == 3);
   CHECK(output({R"({"choices":[{"index":0}],"usage":{"completion_tokens":5}})",
                 R"({"choices":[{"index":1}],"usage":{"completion_tokens":4}})",
                 R"({"choices":[{"index":0}],"usage":{"completion_tokens":6}})"},
@@ -385,9 +390,10 @@ TEST_CASE("a long event is passed on as it comes, and no error is put inside it"
 TEST_CASE("estimates follow a model's reports, in a bounded table") {
   ModelTable table;
   const InputSize size{.text_bytes = 4000};
-  table.add("dense", "alice", {}).estimator.learn(size, 3000);
-  CHECK(table.estimate("dense", size) == 3000);
-  CHECK(table.estimate("other", size) == 1000);
+  table.add("dense", "alice", {}).second.estimator.learn(size, 3000);
+  CHECK(table.estimate("dense", "alice", size) == 3000);
+  CHECK(table.estimate("dense", "bob", size) == 1000);
+  CHECK(table.estimate("other", "alice", size) == 1000);
 
   for (std::size_t i = 0; i < 2 * max_model_users; ++i) {
     table.add(std::to_string(i % 1000), std::to_string(i), {.input = 1});
@@ -396,7 +402,7 @@ TEST_CASE("estimates follow a model's reports, in a bounded table") {
   std::int64_t input = 0;
   for (const auto& [name, model] : table.models()) {
     rows += model.users.size();
-    for (const auto& [user, tokens] : model.users) input += tokens.input;
+    for (const auto& [user, own] : model.users) input += own.tokens.input;
   }
   CHECK(table.models().size() == max_models + 1);
   CHECK(rows <= max_model_users + max_models + 1);

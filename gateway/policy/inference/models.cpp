@@ -8,7 +8,7 @@ namespace fairgate::policy {
 namespace {
 
 constexpr float learning_rate = 0.125F;
-// From eight bytes a token to half a byte, so that one caller's odd text cannot skew it at will.
+// From eight bytes a token to half a byte, so that one odd prompt cannot skew it at will.
 constexpr float least_correction = 0.5F;
 constexpr float most_correction = 8;
 
@@ -51,22 +51,26 @@ void ModelTable::Model::note_stream(Duration to_first_token, const TokenGaps& ga
   token_gaps.sum += gaps.sum;
 }
 
-std::int64_t ModelTable::estimate(std::string_view model, const InputSize& size) const {
-  const auto found = models_.find(model);
-  return found != models_.end() ? found->second.estimator.estimate(size)
-                                : Estimator{}.estimate(size);
+std::int64_t ModelTable::estimate(std::string_view model, std::string_view user,
+                                  const InputSize& size) const {
+  if (const auto known = models_.find(model); known != models_.end()) {
+    const auto own = known->second.users.find(user);
+    if (own != known->second.users.end()) return own->second.estimator.estimate(size);
+  }
+  return Estimator{}.estimate(size);
 }
 
-ModelTable::Model& ModelTable::add(std::string_view model, std::string_view user,
-                                   const Tokens& tokens) {
+std::pair<ModelTable::Model&, ModelTable::User&> ModelTable::add(std::string_view model,
+                                                                 std::string_view user,
+                                                                 const Tokens& tokens) {
   Model& known = entry(models_, model, models_.size() < max_models);
   const std::size_t before = known.users.size();
-  Tokens& sum = entry(known.users, user, users_ < max_model_users);
+  User& own = entry(known.users, user, users_ < max_model_users);
   users_ += known.users.size() - before;
-  sum.input += tokens.input;
-  sum.cached_input += tokens.cached_input;
-  sum.output += tokens.output;
-  return known;
+  own.tokens.input += tokens.input;
+  own.tokens.cached_input += tokens.cached_input;
+  own.tokens.output += tokens.output;
+  return {known, own};
 }
 
 }  // namespace fairgate::policy

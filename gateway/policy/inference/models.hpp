@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 
 #include "apf/report.hpp"
 #include "gateway/policy/tokens.hpp"
@@ -47,18 +48,23 @@ class ModelTable {
   using ByName = std::unordered_map<std::string, T, Hash, std::equal_to<>>;
 
  public:
-  struct Model {
+  // Each user has an estimator, since odd text from one must not get another's prompts refused.
+  struct User {
+    Tokens tokens;
     Estimator estimator;
+  };
+  struct Model {
     apf::Histogram<first_token_buckets> first_token;
     TokenGaps token_gaps;
-    ByName<Tokens> users;
+    ByName<User> users;
 
     void note_stream(Duration to_first_token, const TokenGaps& gaps);
   };
 
-  [[nodiscard]] std::int64_t estimate(std::string_view model, const InputSize& size) const;
-  // Returns the model's entry, for what else is to be noted.
-  Model& add(std::string_view model, std::string_view user, const Tokens& tokens);
+  [[nodiscard]] std::int64_t estimate(std::string_view model, std::string_view user,
+                                      const InputSize& size) const;
+  // Returns the entries, for what else is to be noted.
+  std::pair<Model&, User&> add(std::string_view model, std::string_view user, const Tokens& tokens);
 
   [[nodiscard]] const ByName<Model>& models() const { return models_; }
 

@@ -33,11 +33,13 @@ bool checks_keys(const config::Gateway& gateway) {
          });
 }
 
+bool only_asks(const Call& call) { return call.repeatable || call.request.method == "OPTIONS"; }
+
 Verdict enter(const Route& route, Call& call) {
   std::string_view& path = call.request.path;
   if (path.ends_with('/')) path.remove_suffix(1);
   call.dialect = route.dialect;
-  if (route.reads_body() && (call.repeatable || call.request.method == "OPTIONS")) return {};
+  if (route.reads_body() && only_asks(call)) return std::nullopt;
   call.route = &route;
   if (route.kind == Route::Kind::model_path)
     call.request.model = path.substr(route.path.size() - 1);
@@ -99,8 +101,9 @@ class Inference final : public Protocol {
   [[nodiscard]] bool passes(const Call& call) const {
     const std::string_view path = call.request.path;
     const auto covers = [path](const std::string& prefix) { return has_path_prefix(path, prefix); };
-    return (!call.upgrade && (call.route != nullptr || find_route(path) != nullptr)) ||
-           std::ranges::any_of(backend_.pass_paths, covers);
+    // Under /v1/models/, other methods delete a model or, in KServe, run it.
+    const bool known = only_asks(call) ? find_route(path) != nullptr : body_names_model(call);
+    return (known && !call.upgrade) || std::ranges::any_of(backend_.pass_paths, covers);
   }
 
   const config::Backend& backend_;

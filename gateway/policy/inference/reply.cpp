@@ -56,12 +56,23 @@ void Tally::add(const Report& report) {
   cached_ = report[Meaning::cached_input].value_or(cached_);
   cache_read_ = report[Meaning::cache_read].value_or(cache_read_);
   cache_written_ = report[Meaning::cache_written].value_or(cache_written_);
-  if (const auto index = report[Meaning::sequence]; index && sequences_ > 1) {
-    return add_sequence(*index, report);
+  if (sequences_ > 1) {
+    if (report.of_one_sequence && report.choices > 1) return add_first_choice(report);
+    if (const auto index = report[Meaning::sequence]) return add_sequence(*index, report);
+    if (report.of_one_sequence && output) return add_sequence(std::ssize(by_sequence_), report);
   }
   whole_.output = output.value_or(whole_.output);
   if (const auto total = report[Meaning::total]) whole_.input = *total - whole_.output;
   whole_.input = report[Meaning::input].value_or(whole_.input);
+}
+
+// The other choices count by their text, and other prompts by the estimate.
+void Tally::add_first_choice(const Report& report) {
+  whole_.output = report[Meaning::output].value_or(0);
+  pieces_ = report.choices - 1;
+  text_bytes_ = report.later_text_bytes;
+  estimated_input_ = std::max(estimated_input_, report[Meaning::input].value_or(0));
+  if (sequences_ == samples_) whole_.input = report[Meaning::input].value_or(whole_.input);
 }
 
 // The samples of one prompt each report its tokens, which count once.
@@ -79,13 +90,14 @@ void Tally::add_sequence(std::int64_t index, const Report& report) {
 }
 
 Tokens Tally::tokens() const {
-  // An event has at least one token, and may have many.
-  const std::int64_t seen = std::max(pieces_, text_bytes_ / bytes_per_token);
+  // An event has at least one token, even past the bound, whose spelling the engine may not know.
+  const std::int64_t by_size =
+      std::min(text_bytes_ / bytes_per_token, most_output_ - whole_.output);
   const std::int64_t input =
       knows_input() ? whole_.input + cache_read_ + cache_written_ : estimated_input_;
   return {.input = input,
           .cached_input = std::min(input, std::max(cached_, cache_read_)),
-          .output = std::max(whole_.output, std::min(whole_.output + seen, most_output_))};
+          .output = whole_.output + std::max(pieces_, by_size)};
 }
 
 ReplyMeter::ReplyMeter(const apf::Headers& fields, const TokenDemand& demand,
@@ -168,7 +180,7 @@ void ReplyMeter::scan(std::string_view text) {
     tally_.add(*report);
     generating_ = report->text_bytes > 0;
     text_events_ += generating_ ? 1 : 0;
-    hide_ = hides_usage_ && !report->has_choice && report->has_counts();
+    hide_ = hides_usage_ && report->choices == 0 && report->has_counts();
   }
 }
 

@@ -33,6 +33,7 @@ class Tally {
     std::int64_t input = -1;
     std::int64_t output = 0;
   };
+  void add_first_choice(const Report& report);
   void add_sequence(std::int64_t index, const Report& report);
 
   std::int64_t estimated_input_;

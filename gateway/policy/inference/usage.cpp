@@ -24,7 +24,7 @@ constexpr auto in_root = std::to_array<Row>({
     {"content", message},  // llama.cpp; Anthropic.
     {"tokens_evaluated", input},
     {"tokens_predicted", output},
-    {"timings", counts},
+    {"timings", timings},
     {"prompt_eval_count", input},  // Ollama.
     {"eval_count", output},
     {"thinking", text},
@@ -81,8 +81,9 @@ constexpr auto in_counts = std::to_array<Row>({
     {"cached_tokens", cached_input},
     {"input_length", input},
     {"generated_tokens", output},
-    {"cache_n", cached_input},
 });
+
+constexpr auto in_timings = std::to_array<Row>({{"cache_n", cached_input}});
 
 std::span<const Row> rows_in(Meaning container) {
   switch (container) {
@@ -102,6 +103,8 @@ std::span<const Row> rows_in(Meaning container) {
       return in_usage_details;
     case counts:
       return in_counts;
+    case timings:
+      return in_timings;
     default:
       return {};
   }
@@ -187,6 +190,7 @@ void UsageScanner::scan_string(std::string_view& rest) {
   if (state_ == State::string) {
     if (next_ >= text && next_ <= (streamed_ ? response : whole_text)) {
       report_.text_bytes += std::ssize(piece);
+      if (report_.choices > 1) report_.later_text_bytes += std::ssize(piece);
     }
   } else {
     if (!ended || name_size_ > 0) {
@@ -219,7 +223,9 @@ void UsageScanner::open(bool is_list) {
     report_ = {};
     if (items_ >= 0) report_.values[static_cast<std::size_t>(sequence)] = items_++;
   }
-  if (!is_list && next_ == choice) report_.has_choice = true;
+  if (!is_list && next_ == choice) ++report_.choices;
+  // llama.cpp takes `n` on /v1/responses too, and ends each sequence with a response of its own.
+  if (next_ == timings || next_ == response) report_.of_one_sequence = true;
   if (++depth_ < levels_.size()) levels_[depth_] = {next_, is_list};
   expect_item();
 }

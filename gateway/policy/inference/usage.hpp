@@ -35,6 +35,7 @@ enum class Meaning : std::uint8_t {
   usage,
   usage_details,
   counts,
+  timings,
   nothing,
 };
 
@@ -44,7 +45,9 @@ struct Report {
 
   std::array<std::int32_t, numbers> values{-1, -1, -1, -1, -1, -1, -1};
   std::int64_t text_bytes = 0;
-  bool has_choice = false;
+  std::int64_t later_text_bytes = 0;  // The part of the text that follows the first choice.
+  std::int64_t choices = 0;
+  bool of_one_sequence = false;  // llama.cpp, known by its timings, never adds sequences up.
 
   [[nodiscard]] std::optional<std::int64_t> operator[](Meaning number) const {
     const std::int64_t value = values[static_cast<std::size_t>(number)];
