@@ -30,6 +30,24 @@ ratelimit::Hour this_hour() {
   return span_of(ratelimit::Period::hour, std::chrono::system_clock::now()).first;
 }
 
+// After an edit of the period's length, running rows of the old length become rows of the new one.
+// Left as they are, they would count again at every start until the old period ends.
+void move_to_running_period(Database& database, const policy::Measure& quota) {
+  const ratelimit::Hour hour = this_hour();
+  const Span period = span_of(quota.rule.period, ratelimit::start_of(hour));
+  const std::string of_old_length =
+      " FROM quotas WHERE name = ?1 AND field = ?2 AND first <= ?3 AND past > ?3"
+      " AND (first, past) != (?4, ?5)";
+  const auto run = [&](const std::string& sql) {
+    Statement{database, sql}.with(quota.limit, quota.field, hour, period.first, period.end).step();
+  };
+  database.transact([&] {
+    run("INSERT INTO quotas SELECT name, field, ?4, ?5, key, used" + of_old_length +
+        " ON CONFLICT DO UPDATE SET used = max(used, excluded.used)");
+    run("DELETE" + of_old_length);
+  });
+}
+
 }  // namespace
 
 Archive::Archive(const std::string& folder, admission::Books& books)
@@ -72,7 +90,15 @@ void Archive::restore(const policy::Limits& limits) {
 void Archive::follow(const policy::Limits& limits) {
   const std::lock_guard lock{lock_};
   for (const auto& measure : limits.measures()) {
-    if (measure->durable) followed_[{measure->limit, measure->field}] = measure;
+    if (!measure->durable) continue;
+    const auto before = std::exchange(followed_[{measure->limit, measure->field}], measure);
+    if (before && before->rule.period == measure->rule.period) continue;
+    try {
+      move_to_running_period(database_, *measure);
+    } catch (const std::runtime_error& error) {
+      ++errors_;
+      log::error("cannot write the period of the RateLimit {}: {}", measure->limit, error.what());
+    }
   }
 }
 
@@ -141,6 +167,8 @@ void Archive::collect() {
     const auto& meter = measure->meter;
     for (ratelimit::Counter& counter : books_.locked([&] { return meter->take_changed(); })) {
       const Span period = span_of(measure->rule.period, ratelimit::start_of(counter.period));
+      // A request that outlasts an edit of the period settles a counter that has been carried over.
+      if (period.first != counter.period) continue;
       unwritten_quotas_[{name, period.first, period.end, std::move(counter.key)}] =
           std::llround(measure->global ? counter.settled : counter.used);
     }

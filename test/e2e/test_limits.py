@@ -218,6 +218,40 @@ def test_a_quota_starts_anew_and_the_earlier_period_is_reported(serve, upstream,
     assert statuses(gateway, 1) == [429]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("old", "new", "left"), [("month", "day", 3), ("day", "month", 1)])
+def test_an_edited_period_holds_after_a_later_restart(
+    serve, upstream, basis, tmp_path, old, new, left
+):
+    upstream.answer_all()
+    before, after = (limit(quota={"requests": 3, "period": period}) for period in (old, new))
+    clock = Clock(tmp_path, serve)
+    clock.set("2030-01-10 12:00:00")
+    gateway = clock.serve(*basis, before)
+    assert statuses(gateway, 2) == [200, 200]
+    reload(gateway, *basis, after)
+    gateway.stop()
+    clock.set("2030-01-11 12:00:00")
+    gateway = clock.serve(*basis, after)
+    assert statuses(gateway, 4) == [200] * left + [429] * (4 - left)
+    rows = gateway.admin("/usage?period=2030-01").json()["limits"]
+    assert sum(row["used"] for row in rows) == 2 + left
+
+
+def test_a_request_that_outlasts_an_edited_period_erases_no_count(serve, upstream, basis):
+    before, after = (limit(quota={"requests": 3, "period": period}) for period in ("hour", "month"))
+    gateway = serve(*basis, before)
+    held = gateway.start("GET", "/", ALICE)
+    call = upstream.take()
+    upstream.answer_all()
+    reload(gateway, *basis, after)
+    assert statuses(gateway, 3) == [200, 200, 429]
+    call.reply()
+    assert held.reply().status == 200
+    gateway.stop()
+    assert statuses(serve(*basis, after), 1) == [429]
+
+
 def test_a_local_quota_survives_a_stop_a_crash_and_a_removal(serve, upstream, basis):
     upstream.answer_all()
     objects = [*basis, limit(quota=monthly(6))]
