@@ -206,6 +206,7 @@ TEST_CASE("a body that engines would read in different ways is refused") {
                                 R"({"model":")" + std::string(300, 'm') + R"("})",
                                 R"({"priority":"1"})",
                                 R"({"sampling_params":[]})",
+                                R"({"sampling_params":[{},null]})",
                                 R"({"inputs":"a","text":"b"})"}) {
     CAPTURE(body.substr(0, 60));
     const Read read{"/generate", body};

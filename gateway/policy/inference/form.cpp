@@ -12,7 +12,7 @@ namespace {
 std::optional<std::string_view> take_before(std::string_view& rest, std::string_view mark) {
   const void* found = memmem(rest.data(), rest.size(), mark.data(), mark.size());
   if (found == nullptr) return std::nullopt;
-  const std::string_view taken{rest.data(), static_cast<const char*>(found)};
+  const std::string_view taken{rest.begin(), static_cast<const char*>(found)};
   rest.remove_prefix(taken.size() + mark.size());
   return taken;
 }

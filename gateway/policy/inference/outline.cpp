@@ -120,6 +120,10 @@ class Walker {
     return static_cast<std::size_t>(at - body_.data());
   }
 
+  [[nodiscard]] Span span_of(std::string_view part) const {
+    return {offset(part.begin()), offset(part.end())};
+  }
+
   // Of the next token.
   [[nodiscard]] std::size_t position() {
     const char* next = nullptr;
@@ -130,14 +134,14 @@ class Walker {
   // As it is written, without its quotes.
   [[nodiscard]] std::string_view raw_name(json::field& field) const {
     const std::size_t begin = offset(field.key().raw());
-    const std::size_t end = body_.rfind('"', offset(field.value().raw_json_token().data()) - 1);
+    const std::size_t end = body_.rfind('"', span_of(field.value().raw_json_token()).begin - 1);
     return body_.substr(begin, end - begin);
   }
 
   [[nodiscard]] std::string_view raw_string(json::value value) const {
     const std::string_view token = value.raw_json_token();
     // simdjson would skip such a string as the name of a member.
-    if (body_.substr(offset(token.data()) + token.size()).starts_with(':')) {
+    if (body_.substr(span_of(token).end).starts_with(':')) {
       throw simdjson::simdjson_error{simdjson::TAPE_ERROR};
     }
     return token.substr(1, token.rfind('"') - 1);
@@ -159,7 +163,7 @@ class Walker {
       }
       Member& member = found[section.count++];
       member = {*known};
-      member.name = {offset(raw.data()) - 1, offset(raw.data()) + raw.size() + 1};
+      member.name = {span_of(raw).begin - 1, span_of(raw).end + 1};
       read_member(field.value(), key == Key::root, member);
     }
     section.first = outline_.members.size();
@@ -186,7 +190,7 @@ class Walker {
 
   void read_member(json::value value, bool at_top, Member& member) {
     const std::string_view token = value.raw_json_token();
-    member.value = {offset(token.data()), offset(token.data()) + token.size()};
+    member.value = span_of(token);
     const bool options = at_top && holds_options(member.key);
     const Place place{.opening_bytes = member.key >= Key::prompt ? prompt_opening_bytes : 0};
     switch (value.type()) {
@@ -197,7 +201,7 @@ class Walker {
         member.type = Type::list;
         for (json::value item : value.get_array()) {
           if (item.type() != json::json_type::number) ++member.number;
-          if (options && item.type() == json::json_type::object) {
+          if (options) {
             read_section(item.get_object(), member.key);
           } else {
             measure(item, {.in_list = true});
