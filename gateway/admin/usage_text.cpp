@@ -88,7 +88,7 @@ void append_cell(std::string& out, const Value& value) {
   if (text->find_first_of("=+-@\t\r\n") <= text->find_first_not_of(' ') && !text->empty()) {
     out += '\'';
   }
-  for (const char c : *text) out.append(c == '"' ? 2 : 1, c);
+  for (const char c : policy::as_utf8(*text)) out.append(c == '"' ? 2 : 1, c);
   out += '"';
 }
 

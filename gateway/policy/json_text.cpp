@@ -16,4 +16,10 @@ void append_json_string(std::string& out, std::string_view text) {
   }
 }
 
+std::string as_utf8(std::string_view text) {
+  std::string quoted;
+  append_json_string(quoted, text);
+  return nlohmann::json::parse(quoted).get<std::string>();
+}
+
 }  // namespace fairgate::policy

@@ -328,6 +328,15 @@ def test_usage_is_safe_in_a_spreadsheet_and_shows_no_credential(serve, upstream,
     assert not any(b"s3cret" in path.read_bytes() for path in written)
 
 
+def test_no_key_keeps_usage_from_being_read_as_utf_8(serve, upstream, basis):
+    upstream.answer_all()
+    gateway = serve(*basis, limit(quota=monthly(9), per=["header:X-Team"]))
+    cut_within_a_letter = "a" + "é" * 150
+    assert gateway.get("/", {"X-Team": cut_within_a_letter}).status == 200
+    [row] = csv.DictReader(io.StringIO(gateway.admin("/usage?format=csv").body.decode()))
+    assert used(gateway) == {row["key"]: 1}
+
+
 def event_limits(*limits):
     version = "eventratelimit.admission.k8s.io/v1alpha1"
     return {"apiVersion": version, "kind": "Configuration", "limits": list(limits)}
