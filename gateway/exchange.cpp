@@ -46,7 +46,6 @@ Verdict Exchange::route() {
   auto [backend, refusal] = snapshot_->policy.route(request_->method, request_->target,
                                                     http::host_of(request_->authority), call_);
   if (backend != nullptr) backend_ = &snapshot_->backends[backend->index];
-  if (call_.dialect == policy::Dialect::kubernetes) ensure_audit_id(*request_, worker_.random);
   return std::move(refusal);
 }
 
@@ -159,6 +158,7 @@ void Exchange::on_admitted() {
   if (call_.route != nullptr && !metering_ && list_models()) return;
   vouch_for(*request_, caller_, peer_);
   if (backend_->policy.is_kubernetes()) {
+    ensure_audit_id(*request_, worker_.random);
     channel_ = carry_identity(*request_, caller_);
   } else if (snapshot_->identifier.checks_keys() || !backend_->authorization.empty()) {
     replace_key(*request_, backend_->authorization);

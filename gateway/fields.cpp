@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <bit>
 #include <charconv>
 
 #include "gateway/identity/credentials.hpp"
@@ -28,12 +29,14 @@ std::string_view forwarding_chain(http::Head& request, const http::Peer& peer) {
   return request.keep(chain + peer.address_text);
 }
 
-void stamp_one(http::Head& reply, const Field& ours, std::string_view upstream_name) {
-  std::erase_if(reply.fields, [&](const Field& field) {
-    return field.id == ours.id && field.value == ours.value;
-  });
-  for (Field& field : reply.fields) {
-    if (field.id == ours.id) field = {upstream_name, field.value};
+// An upstream's value is dropped if it is the same as ours, and otherwise moved to `other_name`.
+void stamp_one(http::Head& reply, const Field& ours, std::string_view other_name) {
+  while (Field* theirs = reply.find(ours.id)) {
+    if (theirs->value == ours.value) {
+      reply.fields.erase(reply.fields.begin() + (theirs - reply.fields.data()));
+    } else {
+      *theirs = {other_name, theirs->value};
+    }
   }
   reply.fields.push_back(ours);
 }
@@ -54,14 +57,20 @@ bool pass_hop(http::Head& request) {
 
 void ensure_audit_id(http::Head& request, std::mt19937_64& random) {
   if (request.find(Name::audit_id) != nullptr) return;
-  std::array<char, 37> uuid{"xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx"};
-  std::array bits{random(), random()};
-  for (std::size_t i = 0; i < uuid.size(); ++i) {
-    if (uuid[i] != 'x') continue;
-    uuid[i] = "0123456789abcdef"[bits[i / 18] & 15U];
-    bits[i / 18] >>= 4U;
+  static constexpr auto digit_pairs =
+      std::to_array<std::size_t>({0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34});
+  constexpr std::string_view hex = "0123456789abcdef";
+  const auto bytes = std::bit_cast<std::array<std::uint8_t, 16>>(std::array{random(), random()});
+  std::array<char, 36> uuid;
+  uuid.fill('-');
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    uuid[digit_pairs[i]] = hex[bytes[i] >> 4U];
+    uuid[digit_pairs[i] + 1] = hex[bytes[i] & 15U];
   }
-  request.fields.push_back({"Audit-ID", request.keep(uuid.data()), Name::audit_id});
+  uuid[14] = '4';  // The version and variant of a random UUID.
+  uuid[19] = '8';
+  request.fields.push_back(
+      {"Audit-ID", request.keep(std::string_view{uuid.data(), uuid.size()}), Name::audit_id});
 }
 
 void vouch_for(http::Head& request, const identity::Caller& caller, const http::Peer& peer) {
@@ -138,10 +147,7 @@ void describe_refusal(http::Head& reply, const policy::Refusal& refusal, const p
     reply.add_copy("Retry-After",
                    std::to_string(policy::retry_after_seconds(*refusal.retry_after)));
   }
-  if (call.dialect == policy::Dialect::kubernetes) {
-    if (const auto id = call.request.header("audit-id")) reply.add("Audit-Id", *id);
-    return;
-  }
+  if (call.dialect == policy::Dialect::kubernetes) return;
   if (refusal.retry_after) {
     const auto wait = std::chrono::ceil<std::chrono::milliseconds>(*refusal.retry_after);
     reply.add_copy("retry-after-ms", std::to_string(std::max<std::int64_t>(1, wait.count())));

@@ -1,30 +1,20 @@
 #include "gateway/http/http1_connection.hpp"
 
 #include <fmt/compile.h>
-#include <fmt/format.h>
+
+#include "gateway/policy/concat.hpp"
 
 namespace fairgate::http {
 namespace {
 
 using Text = fmt::basic_memory_buffer<char, 2048>;
 
-void append(Text& out, std::string_view text) {
-  const std::size_t at = out.size();
-  out.resize(at + text.size());
-  text.copy(out.data() + at, text.size());
-}
-
 // The fields and the blank line after them.
 void append_fields(Text& out, const Head* head) {
   if (head != nullptr) {
-    for (const Field& field : head->fields) {
-      append(out, field.name);
-      append(out, ": ");
-      append(out, field.value);
-      append(out, "\r\n");
-    }
+    for (const Field& field : head->fields) put(out, field.name, ": ", field.value, "\r\n");
   }
-  append(out, "\r\n");
+  put(out, "\r\n");
 }
 
 }  // namespace
@@ -35,19 +25,12 @@ Http1Connection::Http1Connection(net::Loop& loop, Reads reads)
 void Http1Connection::write_head(std::initializer_list<std::string_view> start, const Head& head,
                                  Framing framing) {
   Text text;
-  for (const std::string_view piece : start) append(text, piece);
-  if (!head.upgrade.empty()) {
-    append(text, "Connection: Upgrade\r\nUpgrade: ");
-    append(text, head.upgrade);
-    append(text, "\r\n");
-  }
+  for (const std::string_view piece : start) put(text, piece);
+  if (!head.upgrade.empty()) put(text, "Connection: Upgrade\r\nUpgrade: ", head.upgrade, "\r\n");
   if (framing == Framing::chunked) {
-    append(text, "Transfer-Encoding: chunked\r\n");
+    put(text, "Transfer-Encoding: chunked\r\n");
   } else if (const auto stated = head.stated_length()) {
-    const fmt::format_int length{*stated};
-    append(text, "Content-Length: ");
-    append(text, {length.data(), length.size()});
-    append(text, "\r\n");
+    put(text, "Content-Length: ", *stated, "\r\n");
   }
   append_fields(text, &head);
   transport_->send({text.data(), text.size()});
@@ -78,7 +61,7 @@ void Http1Connection::send_end(const Head* trailers) {
   if (reader_.has_switched()) transport_->finish_sending();
   if (framing_ != Framing::chunked) return;
   Text text;
-  append(text, "0\r\n");
+  put(text, "0\r\n");
   append_fields(text, trailers);
   transport_->send({text.data(), text.size()});
 }

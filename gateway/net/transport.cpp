@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <cstring>
@@ -19,6 +20,15 @@ constexpr std::ptrdiff_t would_block = -1;
 constexpr std::ptrdiff_t failed = -2;
 
 constexpr std::size_t blocks_per_write = 32;
+
+// glibc's recv and send are cancellation points, which costs each two locked instructions.
+std::ptrdiff_t receive_bytes(const Descriptor& socket, std::span<char> into) {
+  return syscall(SYS_recvfrom, socket.get(), into.data(), into.size(), 0, nullptr, nullptr);
+}
+
+std::ptrdiff_t send_bytes(const Descriptor& socket, const iovec& bytes) {
+  return syscall(SYS_sendto, socket.get(), bytes.iov_base, bytes.iov_len, MSG_NOSIGNAL, nullptr, 0);
+}
 
 Transport& owner(BIO* bio) { return *static_cast<Transport*>(BIO_get_data(bio)); }
 
@@ -149,7 +159,7 @@ bool Transport::may_read() const {
 
 std::ptrdiff_t Transport::read_socket(std::span<char> into) {
   if (!readable_) return would_block;
-  const std::ptrdiff_t got = recv(socket_.get(), into.data(), into.size(), 0);
+  const std::ptrdiff_t got = receive_bytes(socket_, into);
   if (got < 0 && errno != EAGAIN) error_ = errno;
   // What arrived before a reset is still delivered, but its end must not pass for a proper one.
   if (got <= 0 && error_ != 0) return failed;
@@ -210,9 +220,8 @@ void Transport::write_socket(std::string_view tail) {
       pieces[count++] = {const_cast<char*>(tail.data()), tail.size()};
     }
     const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = count};
-    const std::ptrdiff_t sent =
-        count == 1 ? ::send(socket_.get(), pieces[0].iov_base, pieces[0].iov_len, MSG_NOSIGNAL)
-                   : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+    const std::ptrdiff_t sent = count == 1 ? send_bytes(socket_, pieces[0])
+                                           : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
     if (sent >= 0) {
       const std::size_t from_queue = std::min(static_cast<std::size_t>(sent), wire_.size());
       wire_.consume(from_queue);

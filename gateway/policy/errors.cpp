@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gateway/policy/concat.hpp"
 #include "gateway/policy/json_text.hpp"
 
 namespace fairgate::policy {
@@ -43,36 +44,37 @@ std::string error_body(Dialect dialect, const Refusal& refusal) {
   const Names& name = names_of(refusal.status());
   std::string body;
   body.reserve(refusal.message.size() + 192);
-  const auto put = [&body](auto... pieces) { (body.append(pieces), ...); };
   const auto put_message = [&] { append_json_string(body, refusal.message); };
 
   switch (dialect) {
     case Dialect::kubernetes:
-      put(R"({"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","message":)");
+      put(body,
+          R"({"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","message":)");
       put_message();
-      put(R"(,"reason":")", name.kubernetes, R"(",)");
+      put(body, R"(,"reason":")", name.kubernetes, R"(",)");
       if (refusal.retry_after) {
-        put(R"("details":{"retryAfterSeconds":)",
-            std::to_string(retry_after_seconds(*refusal.retry_after)), "},");
+        put(body, R"("details":{"retryAfterSeconds":)", retry_after_seconds(*refusal.retry_after),
+            "},");
       }
-      put(R"("code":)", std::to_string(refusal.status()), "}");
+      put(body, R"("code":)", refusal.status(), "}");
       break;
     case Dialect::openai:
-      put(R"({"error":{"message":)");
+      put(body, R"({"error":{"message":)");
       put_message();
-      put(R"(,"type":")", name.openai, R"(","param":null,"code":")", refusal.word(), R"("}})");
+      put(body, R"(,"type":")", name.openai, R"(","param":null,"code":")", refusal.word(),
+          R"("}})");
       break;
     case Dialect::anthropic:
-      put(R"({"type":"error","error":{"type":")", name.anthropic, R"(","message":)");
+      put(body, R"({"type":"error","error":{"type":")", name.anthropic, R"(","message":)");
       put_message();
-      put("}}");
+      put(body, "}}");
       break;
     case Dialect::tgi:
     case Dialect::ollama:
-      put(R"({"error":)");
+      put(body, R"({"error":)");
       put_message();
-      if (dialect == Dialect::tgi) put(R"(,"error_type":")", refusal.word(), R"(")");
-      put("}");
+      if (dialect == Dialect::tgi) put(body, R"(,"error_type":")", refusal.word(), R"(")");
+      put(body, "}");
       break;
   }
   return body;

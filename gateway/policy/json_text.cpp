@@ -2,15 +2,27 @@
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
+#include "gateway/policy/concat.hpp"
 
 namespace fairgate::policy {
 
+namespace {
+
+// Written without a branch, and compiled so that it looks at sixteen bytes at a time.
+bool is_plain(std::string_view text) {
+  unsigned char special = 0;
+  for (const char c : text) {
+    special |= static_cast<unsigned char>((c < ' ') | (c > '~') | (c == '"') | (c == '\\'));
+  }
+  return special == 0;
+}
+
+}  // namespace
+
 void append_json_string(std::string& out, std::string_view text) {
   // Nearly all text needs no escape, and a flood's refusals and log lines should cost little.
-  const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-  if (std::ranges::all_of(text, plain)) {
-    out.append(1, '"').append(text).push_back('"');
+  if (is_plain(text)) {
+    put(out, "\"", text, "\"");
   } else {
     out += nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "config/duration.hpp"
+#include "gateway/policy/concat.hpp"
 #include "gateway/policy/errors.hpp"
 
 namespace fairgate::policy {
@@ -13,14 +14,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using Kind = ratelimit::Rule::Kind;
-
-// Refusals and fields are written under load, where parsing a format would be most of their cost.
-void put_one(auto& out, std::string_view text) { out.append(text.begin(), text.end()); }
-void put_one(auto& out, std::int64_t number) {
-  const fmt::format_int digits{number};
-  out.append(digits.data(), digits.data() + digits.size());
-}
-void put(auto& out, const auto&... pieces) { (put_one(out, pieces), ...); }
 
 Reason reason_of(const Measure& measure) {
   if (measure.is(Kind::quota)) return Reason::quota;
@@ -104,13 +97,14 @@ Refusal exhausted(const Charge& charge, const Clocks& now) {
   Refusal refusal{.reason = reason_of(measure), .retry_after = wait_for(charge, now)};
   std::string& text = refusal.message;
   text.reserve(256);
-  put(text, "Too many requests: the RateLimit '", measure.limit, "' ");
+  constexpr std::string_view opening = "Too many requests: the RateLimit '";
   if (charge.used == Charge::no_room) {
     refusal.reason = Reason::unavailable;
-    put(text, "is counting as many keys as it can, and yours is a new one. Try again later.");
+    put(text, opening, measure.limit,
+        "' is counting as many keys as it can, and yours is a new one. Try again later.");
     return refusal;
   }
-  put(text, "allows ", measure.allows);
+  put(text, opening, measure.limit, "' allows ", measure.allows);
   if (measure.of_tokens) {
     put(text, ". This request reserves ", std::llround(charge.amount),
         " for its input and its longest output, and ", standing_of(charge).left, " are left");
