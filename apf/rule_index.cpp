@@ -1,5 +1,8 @@
 #include "apf/rule_index.hpp"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 
 namespace fairgate::apf {
@@ -223,7 +226,12 @@ std::optional<std::size_t> RuleIndex::best_facet(const Positions& clauses, doubl
 
 // Matching.
 
+std::size_t RuleIndex::TextHash::operator()(std::string_view text) const noexcept {
+  return XXH3_64bits(text.data(), text.size());
+}
+
 void RuleIndex::Dictionary::add_exact(std::string_view text, Terms& terms) const {
+  if (exact.empty()) return;
   if (const auto found = exact.find(text); found != exact.end()) terms.push_back(found->second);
 }
 
@@ -243,7 +251,7 @@ void RuleIndex::Dictionary::add_all(std::string_view text, Terms& terms) const {
 // The result is the thread's own, reused so that a request allocates nothing.
 const RuleIndex::Facts& RuleIndex::facts_of(const Request& request) const {
   thread_local Facts facts;
-  thread_local std::string resource;
+  thread_local std::string joined;
   for (Terms& terms : facts) terms.clear();
 
   Terms& caller = facts[at(Facet::subject)];
@@ -253,8 +261,10 @@ const RuleIndex::Facts& RuleIndex::facts_of(const Request& request) const {
   facts[at(Facet::kind)].push_back(request.is_resource ? is_resource : is_non_resource);
   verbs_.add_exact(request.verb, facts[at(Facet::verb)]);
   if (request.is_resource) {
-    resource = request.resource;
-    if (!request.subresource.empty()) resource.append("/").append(request.subresource);
+    std::string_view resource = request.resource;
+    if (!request.subresource.empty()) {
+      resource = joined.assign(resource).append("/").append(request.subresource);
+    }
     api_groups_.add_exact(request.api_group, facts[at(Facet::api_group)]);
     resources_.add_exact(resource, facts[at(Facet::resource)]);
     namespaces_.add_exact(request.namespace_name, facts[at(Facet::scope)]);

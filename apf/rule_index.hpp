@@ -54,10 +54,14 @@ class RuleIndex {
   using Facts = std::array<Terms, facet_count>;  // The terms that are true of one request.
   using Positions = std::vector<std::uint32_t>;  // In `clauses_`, ascending.
 
+  struct TextHash {
+    std::size_t operator()(std::string_view text) const noexcept;
+  };
+
   // The terms of one text field.
   struct Dictionary {
-    std::unordered_map<std::string_view, Term> exact;
-    std::unordered_map<std::string_view, Term> prefixes;
+    std::unordered_map<std::string_view, Term, TextHash> exact;
+    std::unordered_map<std::string_view, Term, TextHash> prefixes;
     std::vector<std::size_t> prefix_lengths;  // Ascending.
 
     void add_exact(std::string_view text, Terms& terms) const;

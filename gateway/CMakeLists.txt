@@ -2,7 +2,7 @@ add_subdirectory(policy)
 
 fairgate_library(gateway EXCLUDE ^policy/
   PUBLIC policy Boost::headers fmt::fmt OpenSSL::SSL PkgConfig::prometheus Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::hiredis PkgConfig::nghttp2 spdlog::spdlog
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::hiredis PkgConfig::nghttp2 PkgConfig::xxhash spdlog::spdlog
           SQLite::SQLite3)
 
 fairgate_embed(admin/live_files.hpp ${CMAKE_CURRENT_SOURCE_DIR}/admin/live

@@ -1,5 +1,6 @@
 #include "ratelimit/meter.hpp"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 namespace fairgate::ratelimit {

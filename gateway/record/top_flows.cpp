@@ -1,5 +1,8 @@
 #include "gateway/record/top_flows.hpp"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <functional>
 #include <map>
@@ -9,8 +12,11 @@ namespace fairgate::record {
 namespace {
 
 std::size_t hash_of(const FlowName& name) {
-  const std::hash<std::string_view> hash;
-  return (hash(name.backend) * 31 + hash(name.schema)) * 31 + hash(name.flow);
+  std::size_t hash = 0;
+  for (const std::string_view part : {name.backend, name.schema, name.flow}) {
+    hash = XXH3_64bits_withSeed(part.data(), part.size(), hash);
+  }
+  return hash;
 }
 
 }  // namespace

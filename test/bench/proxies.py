@@ -166,8 +166,9 @@ def fairgate(
     tls: dict[str, str] | None = None,
     store: Object | None = None,
     flags: Sequence[str] = (),
+    keys: bool = True,
 ) -> Server:
-    """It has the protocol's built-in schemas and levels, and knows its callers by a token file."""
+    """It has the protocol's built-in schemas and levels, and with `keys` a token file."""
     tokens = "".join(
         f'{name},system:serviceaccount:bench:{name[:5]},{name[:5]},"system:serviceaccounts"\n'
         for name in (NOISY, QUIET)
@@ -178,7 +179,7 @@ def fairgate(
         gateway = settings(
             listeners=[{"address": f"127.0.0.1:{port}", **({"tls": tls} if tls else {})}],
             admin={"address": "127.0.0.1:0"},
-            authentication={"tokenFile": str(rig.write("tokens.csv", tokens))},
+            authentication={"tokenFile": str(rig.write("tokens.csv", tokens))} if keys else {},
             **({"store": store} if store else {}),
         )
         pool = backend(upstream.url, protocol=protocol, seats=seats, **routes)

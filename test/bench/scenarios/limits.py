@@ -17,15 +17,23 @@ MILLION = 1_000_000
 
 
 def refusal(rig: Rig) -> Iterator[Row]:
-    """A spent limit answers 429 on 128 connections. The floor is a server with one fixed reply."""
-    origin = upstream(rig)
-    spent = rate_limit(per=["user"], requests={"limit": 1, "period": "1h"})
-    servers = {"nginx": nginx(rig, origin, refusing=True), "fairgate": fairgate(rig, origin, spent)}
+    """A spent limit answers 429 on 128 connections. The floor is a server with one fixed reply.
+    nginx limits by address. fairgate does that in front of a plain service; in front of Kubernetes
+    it limits by user, and so also checks a token and reads the path as an apiserver does."""
+    origin, once = upstream(rig), {"limit": 1, "period": "1h"}
+    by_address = rate_limit(per=["address"], requests=once)
+    by_user = rate_limit(per=["user"], requests=once)
+    ours = {
+        "fairgate, by address": fairgate(rig, origin, by_address, protocol="inference", keys=False),
+        "fairgate, by user": fairgate(rig, origin, by_user),
+    }
+    servers = {"nginx": nginx(rig, origin, refusing=True), **ours}
     floor = {"fixed reply": (upstream(rig, reply_bytes=200, under_test=True), Traffic())}
     cpu = cpu_per_request(rig, floor | sending(Traffic(statuses=(429,)), servers))
     yield from cpu.rows("CPU per reply", "µs")
-    yield cpu.ratio("fairgate", "nginx", must=at_most(1))
-    yield cpu.ratio("fairgate", "fixed reply", goal=at_most(1.1))
+    for name in ours:
+        yield cpu.ratio(name, "nginx", must=at_most(1))
+        yield cpu.ratio(name, "fixed reply", goal=at_most(1.1))
 
 
 def local(rig: Rig) -> Iterator[Row]:
@@ -43,11 +51,12 @@ def local(rig: Rig) -> Iterator[Row]:
 
 
 def keys(rig: Rig) -> Iterator[Row]:
-    """A limit for each value of a header. The million buckets refill too slowly to be forgotten."""
+    """A limit for each value of a header. The million buckets refill too slowly to be forgotten.
+    Both gateways get the same requests, and one of them counts by a header that never changes."""
     origin, per = upstream(rig), [f"header:{TENANT}"]
-    one = Traffic((request(headers={TENANT: KEY}),), reply_bytes=KIB)
+    one = Traffic((request(headers={TENANT: KEY, "X-Same": "000000000000"}),), reply_bytes=KIB)
     many = dataclasses.replace(one, keys=MILLION)
-    few_keys = limited(rig, origin, per=per, requests=AMPLE)
+    few_keys = limited(rig, origin, per=["header:X-Same"], requests=AMPLE)
     many_keys = limited(rig, origin, per=per, requests={"limit": 100, "period": "24h"})
     # The baseline is another process, so that a table which is allocated at the start counts too.
     baseline = fairgate(rig, origin)
@@ -57,7 +66,7 @@ def keys(rig: Rig) -> Iterator[Row]:
         if load.run(requests=MILLION).completed < MILLION:
             raise BrokenRun("time ran out before every key had been sent")
     grown = many_keys.memory_bytes() - baseline.memory_bytes()
-    cpu = cpu_per_request(rig, {"one key": (few_keys, one), "a million keys": (many_keys, many)})
+    cpu = cpu_per_request(rig, {"one key": (few_keys, many), "a million keys": (many_keys, many)})
     yield from cpu.rows("CPU per request", "µs")
     yield cpu.added("a million keys", "one key", "µs", must=at_most(0.25))
     yield Row("**Memory per key**", Series([grown / MILLION]), "bytes", must=at_most(128))
