@@ -46,6 +46,14 @@ Counter* Meter::find(std::string_view key, Hour period, Moment now) {
   return counter;
 }
 
+bool Meter::prefetch(std::string_view key) {
+  constexpr std::size_t cached_bytes = std::size_t{8} << 20U;
+  if (shards_.front().places.size() * shard_count * sizeof(Counter) < cached_bytes) return false;
+  const auto [shard, hash] = locate(key, 0);
+  shard.load_home(hash);
+  return true;
+}
+
 void Meter::mark_changed(Counter& counter) {
   if (counter.changed) return;
   counter.changed = true;
@@ -78,13 +86,17 @@ std::size_t Meter::size() const {
   return total;
 }
 
-Counter& Meter::Shard::place_of(std::uint32_t hash, std::string_view key, Hour period) {
+// Most searches end within four places, whose misses then overlap.
+std::size_t Meter::Shard::load_home(std::uint32_t hash) const {
   const std::size_t home = (hash * places.size()) >> 32U;
-  // Most searches end within these, whose misses then overlap.
   for (std::size_t at = home; at < std::min(home + 4, places.size()); ++at) {
     __builtin_prefetch(&places[at]);
   }
-  for (std::size_t at = home;; ++at) {
+  return home;
+}
+
+Counter& Meter::Shard::place_of(std::uint32_t hash, std::string_view key, Hour period) {
+  for (std::size_t at = load_home(hash);; ++at) {
     if (at == places.size()) at = 0;
     Counter& place = places[at];
     if (place.hash == 0 || (place.hash == hash && place.period == period && place.key == key)) {

@@ -48,6 +48,10 @@ class Meter {
   // and there is no room, or its period is long over. `period` is 0 unless the rule is a quota.
   [[nodiscard]] Counter* find(std::string_view key, Hour period, Moment now);
 
+  // If the table has outgrown the processor's cache, starts to load what `find` will read for a
+  // key with no period, and returns true.
+  bool prefetch(std::string_view key);
+
   // Has `take_changed` report the counter, which is not forgotten until then.
   void mark_changed(Counter& counter);
   [[nodiscard]] std::vector<Counter> take_changed();
@@ -62,6 +66,7 @@ class Meter {
     std::size_t count = 0;
     Instant next_sweep;  // Of a shard that is at its bound.
 
+    std::size_t load_home(std::uint32_t hash) const;  // Returns where a search begins.
     [[nodiscard]] Counter& place_of(std::uint32_t hash, std::string_view key, Hour period);
   };
 

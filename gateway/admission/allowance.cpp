@@ -36,11 +36,17 @@ void Allowance::meter(std::int64_t tokens) {
 // that a caller whom one limit refuses takes nothing from another, not even for a moment.
 void Allowance::ask() {
   decided_ = clocks();
-  if (!bill_.has_global()) return follow(books_.locked([this] { return bill_.take(decided_); }));
+  if (!bill_.has_global()) return follow(books_.locked([this] { return take_locally(); }));
   if (!link_.is_available()) return on_store_away();
   const Ruling ruling = books_.locked([this] { return bill_.check(decided_); });
   if (ruling.kind != Ruling::Kind::granted) return follow(ruling);
   link_.ask(*this, store::Action::take);
+}
+
+// While a counter among millions comes from memory, the turn's other requests are read.
+Ruling Allowance::take_locally() {
+  if (!std::exchange(prefetched_, true) && bill_.prefetch()) return {Ruling::Kind::ask_again};
+  return bill_.take(decided_);
 }
 
 bool Allowance::on_store_answer() {
@@ -98,7 +104,7 @@ void Allowance::settle(std::optional<std::int64_t> tokens) {
 }
 
 policy::Clocks Allowance::clocks() const {
-  const ratelimit::WallTime wall = std::chrono::system_clock::now();
+  const ratelimit::WallTime wall = loop_.wall_time();
   return {loop_.now(), wall, link_.store_time().value_or(wall)};
 }
 

@@ -40,6 +40,7 @@ class Allowance final : public net::Recycled<Allowance>, store::Link::Asker {
   enum class Stage : std::uint8_t { screening, asking, pacing, running, asking_more, settled };
 
   void ask();
+  [[nodiscard]] policy::Ruling take_locally();
   [[nodiscard]] policy::Bill& bill() override { return bill_; }
   bool on_store_answer() override;
   void on_store_away() override;
@@ -57,6 +58,7 @@ class Allowance final : public net::Recycled<Allowance>, store::Link::Asker {
   policy::Clocks decided_;
   std::int64_t metered_ = 0;
   Stage stage_ = Stage::screening;
+  bool prefetched_ = false;
 };
 
 }  // namespace fairgate::admission

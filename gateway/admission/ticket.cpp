@@ -190,7 +190,7 @@ void Ticket::release() {
   release_seats();
   if (std::exchange(counted_long_running_, false)) --entrance_->long_running;
   if (forwarded && tokens_ != policy::Tokens{}) {
-    const ratelimit::WallTime now = std::chrono::system_clock::now();
+    const ratelimit::WallTime now = loop_.wall_time();
     entrance_->books.locked([&] { entrance_->books.usage.add(call_->request, tokens_, now); });
   }
 }

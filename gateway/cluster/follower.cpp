@@ -35,6 +35,7 @@ class OwnClient {
   http::StreamPtr get(const std::string& target, std::size_t turn, http::Stream::Handler& handler) {
     const OwnCredentials& credentials = current_credentials();
     const upstream::Endpoint endpoint = endpoint_for(turn, credentials);
+    pool_.loop().read_clock();  // Or the time that those two took would count against connecting.
     http::Head head;
     head.method = "GET";
     head.target = target;

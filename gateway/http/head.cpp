@@ -1,6 +1,7 @@
 #include "gateway/http/head.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "gateway/policy/text.hpp"
 
@@ -54,6 +55,23 @@ constexpr auto slots = [] {
   return table;
 }();
 
+// Compares eight bytes at a time. Setting a bit lowers a letter and, among the characters of a
+// field's name, turns no other into a letter or a hyphen.
+bool is_spelling_of(std::string_view name, std::string_view lower) {
+  constexpr std::size_t step = sizeof(std::uint64_t);
+  if (name.size() != lower.size() || name.size() < step) return same_ignoring_case(name, lower);
+  const auto same_at = [&](std::size_t at) {
+    std::uint64_t given = 0;
+    std::memcpy(&given, &name[at], step);
+    given |= 0x2020202020202020U;
+    return std::memcmp(&given, &lower[at], step) == 0;
+  };
+  for (std::size_t at = 0; at + step < name.size(); at += step) {
+    if (!same_at(at)) return false;
+  }
+  return same_at(name.size() - step);
+}
+
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 constexpr bool is_host_character(char c) {
@@ -80,7 +98,7 @@ Name recognise(std::string_view name) {
   if (name.empty()) return Name::other;
   if (const std::size_t slot = slots[slot_of(name)]; slot != 0) {
     const Known& candidate = known_names[slot - 1];
-    if (same_ignoring_case(name, candidate.name)) return candidate.id;
+    if (is_spelling_of(name, candidate.name)) return candidate.id;
   }
   return starts_ignoring_case(name, "x-remote-") ? Name::x_remote_other : Name::other;
 }

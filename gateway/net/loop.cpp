@@ -137,7 +137,7 @@ void Loop::run() {
   std::array<epoll_event, events_per_turn> events{};
   while (!stopped_) {
     const int ready = epoll_wait(epoll_.get(), events.data(), events_per_turn, wait_milliseconds());
-    now_ = std::chrono::steady_clock::now();
+    read_clock();
     this_turn_.splice(this_turn_.end(), next_turn_);
     for (const epoll_event& event : std::span{events}.first(std::size_t(std::max(ready, 0)))) {
       if (event.data.ptr != nullptr) static_cast<Watcher*>(event.data.ptr)->on_ready(event.events);
@@ -147,6 +147,16 @@ void Loop::run() {
   }
   delete_residents();
   running_loop = nullptr;
+}
+
+void Loop::read_clock() {
+  now_ = std::chrono::steady_clock::now();
+  wall_time_.reset();
+}
+
+std::chrono::system_clock::time_point Loop::wall_time() {
+  if (!wall_time_) wall_time_ = std::chrono::system_clock::now();
+  return *wall_time_;
 }
 
 int Loop::wait_milliseconds() const {

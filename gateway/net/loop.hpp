@@ -18,6 +18,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -140,7 +141,10 @@ class Loop {
   // The pointers are good for the rest of this turn.
   [[nodiscard]] std::vector<Resident*> residents();
 
-  [[nodiscard]] Instant now() const { return now_; }  // As of the start of this turn.
+  [[nodiscard]] Instant now() const { return now_; }                // As of the start of this turn.
+  [[nodiscard]] std::chrono::system_clock::time_point wall_time();  // Read once in a turn.
+  // Starts the turn's time anew, on a loop that has just blocked.
+  void read_clock();
   [[nodiscard]] std::span<char> read_buffer() { return read_buffer_; }
 
  private:
@@ -158,6 +162,7 @@ class Loop {
   Descriptor epoll_;
   Descriptor doorbell_;
   Instant now_;
+  std::optional<std::chrono::system_clock::time_point> wall_time_;
   bool stopped_ = false;
   std::vector<char> read_buffer_;
 

@@ -44,37 +44,31 @@ std::string error_body(Dialect dialect, const Refusal& refusal) {
   const Names& name = names_of(refusal.status());
   std::string body;
   body.reserve(refusal.message.size() + 192);
-  const auto put_message = [&] { append_json_string(body, refusal.message); };
+  std::string storage;
+  const std::string_view message = json_escaped(refusal.message, storage);
 
   switch (dialect) {
     case Dialect::kubernetes:
       put(body,
-          R"({"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","message":)");
-      put_message();
-      put(body, R"(,"reason":")", name.kubernetes, R"(",)");
-      if (refusal.retry_after) {
-        put(body, R"("details":{"retryAfterSeconds":)", retry_after_seconds(*refusal.retry_after),
-            "},");
-      }
-      put(body, R"("code":)", refusal.status(), "}");
+          R"({"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","message":")",
+          message, R"(","reason":")", name.kubernetes, R"(","code":)", refusal.status());
+      if (!refusal.retry_after) return body + '}';
+      put(body, R"(,"details":{"retryAfterSeconds":)", retry_after_seconds(*refusal.retry_after),
+          "}}");
       break;
     case Dialect::openai:
-      put(body, R"({"error":{"message":)");
-      put_message();
-      put(body, R"(,"type":")", name.openai, R"(","param":null,"code":")", refusal.word(),
-          R"("}})");
+      put(body, R"({"error":{"message":")", message, R"(","type":")", name.openai,
+          R"(","param":null,"code":")", refusal.word(), R"("}})");
       break;
     case Dialect::anthropic:
-      put(body, R"({"type":"error","error":{"type":")", name.anthropic, R"(","message":)");
-      put_message();
-      put(body, "}}");
+      put(body, R"({"type":"error","error":{"type":")", name.anthropic, R"(","message":")", message,
+          R"("}})");
       break;
     case Dialect::tgi:
+      put(body, R"({"error":")", message, R"(","error_type":")", refusal.word(), R"("})");
+      break;
     case Dialect::ollama:
-      put(body, R"({"error":)");
-      put_message();
-      if (dialect == Dialect::tgi) put(body, R"(,"error_type":")", refusal.word(), R"(")");
-      put(body, "}");
+      put(body, R"({"error":")", message, R"("})");
       break;
   }
   return body;

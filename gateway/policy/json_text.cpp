@@ -19,13 +19,16 @@ bool is_plain(std::string_view text) {
 
 }  // namespace
 
-void append_json_string(std::string& out, std::string_view text) {
+std::string_view json_escaped(std::string_view text, std::string& storage) {
   // Nearly all text needs no escape, and a flood's refusals and log lines should cost little.
-  if (is_plain(text)) {
-    put(out, "\"", text, "\"");
-  } else {
-    out += nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  }
+  if (is_plain(text)) return text;
+  storage = nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return std::string_view{storage}.substr(1, storage.size() - 2);
+}
+
+void append_json_string(std::string& out, std::string_view text) {
+  std::string storage;
+  put(out, "\"", json_escaped(text, storage), "\"");
 }
 
 std::string as_utf8(std::string_view text) {

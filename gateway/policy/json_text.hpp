@@ -6,7 +6,11 @@
 
 namespace fairgate::policy {
 
-// Appends the text in quotes. Bytes that are not UTF-8 become U+FFFD.
+// The text as it stands between a JSON string's quotes: itself, or else a copy in `storage`. Bytes
+// that are not UTF-8 become U+FFFD.
+[[nodiscard]] std::string_view json_escaped(std::string_view text, std::string& storage);
+
+// Appends that, in quotes.
 void append_json_string(std::string& out, std::string_view text);
 
 // The text as a reader of that JSON gets it.

@@ -13,11 +13,14 @@ namespace {
 // Servers resolve these in different ways, so we could classify one route and serve another.
 bool is_ambiguous(const Call& call) {
   std::string_view path = call.request.path;
-  if (std::ranges::count(path, '/') != std::ranges::count(call.raw_path, '/')) return true;
-  if (call.raw_path.find('#') != std::string_view::npos) return true;
-  if (std::ranges::any_of(path, [](char c) { return (c >= 0 && c < ' ') || c == '\\'; })) {
+  const bool decoded = path.size() != call.raw_path.size();
+  if (decoded && std::ranges::count(path, '/') != std::ranges::count(call.raw_path, '/'))
     return true;
-  }
+  if (call.raw_path.find('#') != std::string_view::npos ||
+      path.find('\\') != std::string_view::npos)
+    return true;
+  // HTTP itself allows a control character only as an escape.
+  if (decoded && std::ranges::any_of(path, [](char c) { return c >= 0 && c < ' '; })) return true;
   take_until(path, '/');
   while (!path.empty()) {
     const std::string_view segment = take_until(path, '/');

@@ -51,7 +51,7 @@ void read_collection(Call& call) {
   call.request.name = call.derived_text;
 }
 
-Verdict read_resource(Call& call, Segments path) {
+Verdict read_resource(Call& call, Segments& path) {
   apf::Request& request = call.request;
   request.is_resource = true;
   if (path.take() == "apis") request.api_group = path.take();
@@ -109,7 +109,7 @@ class Kubernetes final : public Protocol {
 
   [[nodiscard]] Verdict read_head(Call& call) const override {
     const apf::Request& request = call.request;
-    const Segments path{request.path};
+    Segments path{request.path};
     if ((path.peek() == "api" && path.left() > 2) || (path.peek() == "apis" && path.left() > 3)) {
       if (Verdict refusal = read_resource(call, path)) return refusal;
     }

@@ -83,6 +83,15 @@ void Bill::ask_for_more(std::int64_t tokens) {
   ask_for_tokens(needed_ + weigh({.output = unbounded_output_step * sequences}, cost_));
 }
 
+bool Bill::prefetch() const {
+  bool any = false;
+  for (const Charge& charge : charges_) {
+    if (charge.measure->is(Kind::quota)) continue;  // Its period is not known yet.
+    any |= charge.measure->meter->prefetch(charge.key);
+  }
+  return any;
+}
+
 Ruling Bill::check(const Clocks& now, bool heard) {
   return judge(now, heard ? std::optional{Source::store} : std::nullopt);
 }
@@ -99,13 +108,12 @@ Ruling Bill::take(const Clocks& now, Source source) {
     charge.granted = charge.fits() || charge.counts_anyway() ? amount : 0;
     if (charge.granted == 0) continue;
     charge.taken += amount;
-    ratelimit::Counter* counter = counter_of(charge, now);
-    if (counter == nullptr) continue;
+    if (charge.counter == nullptr) continue;
     // The local count of global slots is always of this replica's share, ready for an outage.
     const bool own_slots = charge.measure->global && charge.measure->is(Kind::slots);
     const double weighed = amount * (own_slots ? replicas_ : charge.weight);
     charge.counted += weighed;
-    add(charge, *counter, weighed);
+    add(charge, *charge.counter, weighed);
   }
   reserved_ += std::exchange(asked_, 0);
   running_ = true;
@@ -143,7 +151,7 @@ void Bill::read_counters(const Clocks& now, std::optional<Source> source) {
     const Duration patience = running_ ? Duration::max() : charge.limit.settings.max_wait;
     charge.ceiling = measure.rule.ceiling(charge.amount * charge.weight, patience);
 
-    ratelimit::Counter* counter = counter_of(charge, now);
+    ratelimit::Counter* counter = charge.counter = counter_of(charge, now);
     if (counter == nullptr) {
       charge.used = running_ ? 0 : Charge::no_room;
     } else if (!heard) {

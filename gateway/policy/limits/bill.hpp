@@ -32,6 +32,8 @@ struct Charge {
   std::string_view key;
   ratelimit::Span period;  // Of a quota.
 
+  ratelimit::Counter* counter = nullptr;  // As last read. Valid only until the unlock.
+
   double amount = 0;      // What is asked for now.
   double weight = 1;      // How many times that counts against `used`.
   double ceiling = 0;     // The most that may be in use for that to be granted.
@@ -91,6 +93,9 @@ class Bill {
   [[nodiscard]] std::span<const Charge> charges() const { return charges_; }
   [[nodiscard]] const Call& call() const { return call_; }
 
+  // Starts to load the counters that are unlikely to be in the processor's cache. True if there
+  // are any, so that the caller does well to turn to other work before it takes.
+  [[nodiscard]] bool prefetch() const;
   // Takes nothing. Global limits have a say only if the store has been `heard`.
   [[nodiscard]] Ruling check(const Clocks& now, bool heard = false);
   [[nodiscard]] Ruling take(const Clocks& now, Source source = Source::own_share);

@@ -41,7 +41,8 @@ struct Standing {
 
 Standing standing_of(const Charge& charge) {
   const double used = charge.used + charge.granted * charge.weight;
-  return {&charge, used, charge.measure->rule.left(used) / std::llround(charge.weight)};
+  return {&charge, used,
+          charge.measure->rule.left(used) / static_cast<std::int64_t>(charge.weight)};
 }
 
 struct VendorFields {
@@ -75,11 +76,11 @@ void add_vendor_fields(const Standing& standing, Dialect dialect, const Clocks& 
 
 void put_state(fmt::memory_buffer& out, const Standing& standing, const Clocks& at) {
   const Measure& measure = *standing.charge->measure;
-  put(out, measure.policy_name, ";r=", standing.left);
-  if (measure.is(Kind::slots)) return;
+  if (measure.is(Kind::slots)) return put(out, measure.policy_name, ";r=", standing.left);
   const double one_more = static_cast<double>(standing.left + 1) * standing.charge->weight;
   const Duration wait = standing.time_to(measure.rule.ceiling(one_more), at);
-  put(out, ";t=", std::chrono::ceil<std::chrono::seconds>(wait).count());
+  put(out, measure.policy_name, ";r=", standing.left,
+      ";t=", std::chrono::ceil<std::chrono::seconds>(wait).count());
 }
 
 }  // namespace
@@ -171,9 +172,11 @@ void add_limit_fields(const Bill& bill, const Clocks& at, const AddField& add) {
       least = standing;
     }
     if (measure.of_tokens) continue;
-    const std::string_view comma = policies.size() == 0 ? "" : ", ";
-    put(policies, comma, measure.policy);
-    put(states, comma);
+    if (policies.size() > 0) {
+      put(policies, ", ");
+      put(states, ", ");
+    }
+    put(policies, measure.policy);
     put_state(states, standing, at);
   }
   if (policies.size() > 0) {

@@ -121,5 +121,7 @@ class Valkey:
 
 
 def await_store(*gateways: Gateway, up: bool = True) -> None:
-    for gateway in gateways:
-        wait_for(lambda g=gateway: g.metrics().total("fairgate_store_up") == up, "the store")
+    def settled() -> bool:
+        return all(gateway.metrics().total("fairgate_store_up") == up for gateway in gateways)
+
+    wait_for(settled, "the store")
