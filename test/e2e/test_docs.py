@@ -75,7 +75,8 @@ def write_named_files(example, folder, authority):
 def test_every_example_loads(example, tmp_path, authority):
     write_named_files(example, tmp_path, authority)
     (tmp_path / "example.yaml").write_text(example)
-    result = fairgate("check", "-f", tmp_path / "example.yaml")
+    command = ("simulate", "--workload") if "kind: Workload" in example else ("check", "-f")
+    result = fairgate(*command, tmp_path / "example.yaml")
     assert result.returncode == 0, result.stderr
 
 
