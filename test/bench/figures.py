@@ -2,7 +2,7 @@
 
 import operator
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 
@@ -44,12 +44,26 @@ def at_least(bound: float) -> Target:
 
 
 @dataclass(frozen=True)
-class Row:
+class Finding:
+    """One figure, usually a comparison, and what it is held to."""
+
     label: str
     series: Series
     unit: str = ""
     must: Target | None = None
     goal: Target | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What each contender showed."""
+
+    what: str
+    unit: str
+    figures: Mapping[str, Series]
+
+
+Row = Reading | Finding
 
 
 class Figures(dict[str, Series]):
@@ -59,16 +73,16 @@ class Figures(dict[str, Series]):
     def of(cls, values: Mapping[str, Iterable[float]]) -> "Figures":
         return cls({name: Series(rounds) for name, rounds in values.items()})
 
-    def rows(self, what: str, unit: str = "") -> Iterator[Row]:
-        return (Row(f"{what}: {name}", series, unit) for name, series in self.items())
+    def row(self, what: str, unit: str = "") -> Reading:
+        return Reading(what, unit, self)
 
     def ratio(
         self, name: str, peer: str, must: Target | None = None, goal: Target | None = None
-    ) -> Row:
-        return Row(f"**{name} ÷ {peer}**", self[name] / self[peer], "", must, goal)
+    ) -> Finding:
+        return Finding(f"{name} ÷ {peer}", self[name] / self[peer], "", must, goal)
 
-    def added(self, name: str, base: str, unit: str, must: Target | None = None) -> Row:
-        return Row(f"**{name}, more than {base}**", self[name] - self[base], unit, must)
+    def added(self, name: str, base: str, unit: str, must: Target | None = None) -> Finding:
+        return Finding(f"{name}, more than {base}", self[name] - self[base], unit, must)
 
     def better_peer(self) -> str:
         return min("nginx", "HAProxy", key=lambda name: self[name].median)

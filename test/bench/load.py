@@ -6,6 +6,7 @@ import re
 import select
 import signal
 import subprocess
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +16,13 @@ from rig import BrokenRun, Rig, Server, killed_at_exit, program
 from upstreams import MODEL
 
 CONFIGMAP = "/api/v1/namespaces/default/configmaps/settings"
+CHAT = "/v1/chat/completions"
 KEY = "########"  # The load tool overwrites this with the next of `Traffic.keys` numbers.
 CLOSE = {"Connection": "close"}
 LONGEST_PHASE = 120  # seconds
 MOST_REQUESTS = 100_000_000
 WARM_UP = 0.1  # seconds
+CIPHER = "TLS_AES_128_GCM_SHA256"
 
 
 def request(
@@ -42,13 +45,19 @@ def request(
     return f"{method} {target} HTTP/1.1\r\n{lines}\r\n{body}"
 
 
-def chat(prompt_bytes: int, tokens: int, *, stream: bool = False, **options: Any) -> str:
+def chat_body(prompt_bytes: int, tokens: int, *, stream: bool) -> str:
     """The prompt is prose with line breaks, so that its JSON has escapes to read."""
     line = "A quiet caller should not have to wait for a noisy one, nor a seat stand idle.\n"
     prompt = (line * (prompt_bytes // len(line) + 1))[:prompt_bytes]
     messages = [{"role": "user", "content": prompt}]
-    body = {"model": MODEL, "messages": messages, "max_tokens": tokens, "stream": stream}
-    return request("/v1/chat/completions", method="POST", body=json.dumps(body), **options)
+    return json.dumps(
+        {"model": MODEL, "messages": messages, "max_tokens": tokens, "stream": stream}
+    )
+
+
+def chat(prompt_bytes: int, tokens: int, *, stream: bool = False, **options: Any) -> str:
+    body = chat_body(prompt_bytes, tokens, stream=stream)
+    return request(CHAT, method="POST", body=body, **options)
 
 
 @dataclass(frozen=True)
@@ -58,7 +67,9 @@ class Traffic:
     requests: tuple[str, ...] = (request(),)
     connections: int = 128
     pause: float = 0
+    rate: int = 0  # requests a second from all connections, in place of pauses
     keys: int = 1
+    message_bytes: int = 0  # what is sent in place of the request, once that has opened a tunnel
     statuses: tuple[int, ...] = (200,)
     reply_bytes: int = 1  # the least that a reply's body may hold
     reply_events: int = 0  # the fewest server-sent events that it may hold
@@ -73,6 +84,7 @@ class Result:
     events: int
     p50: float
     p99: float
+    slowest: float
     first_byte_p99: float
     statuses: dict[str, int]
 
@@ -133,7 +145,9 @@ def connected(rig: Rig, server: Server, traffic: Traffic) -> Iterator[Load]:
         requests=rig.write("requests", "\0".join(traffic.requests)),
         connections=traffic.connections,
         pause=traffic.pause,
+        interval=traffic.connections / traffic.rate if traffic.rate else 0,
         keys=traffic.keys,
+        message_bytes=traffic.message_bytes,
     )
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     with killed_at_exit(process):
@@ -141,17 +155,15 @@ def connected(rig: Rig, server: Server, traffic: Traffic) -> Iterator[Load]:
 
 
 @contextlib.contextmanager
-def h2load(rig: Rig, server: Server, *flags: str) -> Iterator["H2load"]:
-    """The default traffic over TLS, which the load tool does not speak."""
-    command = [
-        program("h2load"),
-        *("--clients", str(Traffic.connections), "--header", f"Authorization: Bearer {NOISY}"),
-        *("--warm-up-time", "500ms", "--duration", f"{rig.settings.seconds * 1000:.0f}ms"),
-        *flags,
-        f"https://{server.address}{CONFIGMAP}",
-    ]
+def h2load(server: Server, *flags: str, target: str = CONFIGMAP) -> Iterator["H2load"]:
+    """For TLS and HTTP/2, which the load tool does not speak."""
+    command = [program("h2load"), f"--header=Authorization: Bearer {NOISY}"]
+    command += [f"--tls13-ciphers={CIPHER}", *flags, server.url + target]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-    with killed_at_exit(process):
+    watchdog = threading.Timer(LONGEST_PHASE, process.kill)
+    with killed_at_exit(process), contextlib.ExitStack() as stack:
+        watchdog.start()
+        stack.callback(watchdog.cancel)
         yield H2load(process)
 
 

@@ -1,4 +1,4 @@
-"""The kinds of measurement that scenarios share: CPU, memory, and life under a flood."""
+"""The kinds of measurement that scenarios share: CPU, and life under a flood."""
 
 import math
 import time
@@ -7,17 +7,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from figures import Figures
-from harness.waiting import wait_for
 from load import Result, Traffic, connected, h2load
-from rig import BrokenRun, Rig, Server
-from upstreams import KIB, occupancy
+from rig import Rig, Server
 
 Outcome = TypeVar("Outcome")
 Contenders = Mapping[str, tuple[Server, Traffic]]
 
 FLOOD_TURNS = 6  # A flood lasts this many ordinary turns, and has fewer rounds to make up for it.
 FLOOD_SETTLING = 0.5  # seconds for the queue to form before the quiet caller starts
-OPEN_STREAMS = 2000
 
 
 def sending(traffic: Traffic, servers: Mapping[str, Server]) -> dict[str, tuple[Server, Traffic]]:
@@ -59,38 +56,16 @@ def cpu_per_request(rig: Rig, contenders: Contenders) -> Figures:
 
 def cpu_per_tls_request(rig: Rig, servers: Mapping[str, Server], *flags: str) -> Figures:
     """In microseconds, with the handshakes left in the warm-up."""
+    timing = "--warm-up-time=500ms", f"--duration={rig.settings.seconds * 1000:.0f}ms"
 
     def measure(server: Server) -> float:
-        with h2load(rig, server, *flags) as load:
+        with h2load(server, *timing, *flags) as load:
             load.wait_until("Main benchmark duration is started")
             before = server.cpu_seconds()
             load.wait_until("Main benchmark duration is over")
             return (server.cpu_seconds() - before) * 1e6 / load.completed()
 
     return Figures.of(rig.take_turns(servers, measure))
-
-
-def memory_per_stream(
-    rig: Rig, upstream: Server, servers: Mapping[str, Server], request: str
-) -> Figures:
-    """In KiB. One round, as a process keeps the memory that it has once needed."""
-
-    def wait_until_open(count: int) -> None:
-        wait_for(lambda: occupancy(upstream).open == count, f"{count} streams to be open")
-
-    def measure(server: Server) -> float:
-        wait_until_open(0)
-        before = server.memory_bytes()
-        with connected(rig, server, Traffic((request,), OPEN_STREAMS)) as load:
-            load.start()
-            wait_until_open(OPEN_STREAMS)
-            time.sleep(0.5)  # for each stream's first events to pass through
-            grown = server.memory_bytes() - before
-            if load.interrupt().completed:
-                raise BrokenRun("streams ended that should have stayed open")
-        return grown / OPEN_STREAMS / KIB
-
-    return Figures.of(rig.take_turns(servers, measure, rounds=1))
 
 
 def flood_rounds(rig: Rig) -> int:

@@ -7,7 +7,7 @@ fairgate's: they check a rate limit and a connection limit, and add two headers 
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fair
 
 # Each caller's name is also its token. As service accounts, they belong to workload-low.
 NOISY, QUIET = "noisy-caller-0123456789abcdef", "quiet-caller-0123456789abcdef"
+GROUP = "system:serviceaccounts"
 PLAIN_PATH = "/plain"
 UID = "8913d1a8-d4dd-4d65-b8ea-94850231bb4e"
 UID_HEADERS = ("X-Kubernetes-PF-FlowSchema-UID", "X-Kubernetes-PF-PriorityLevel-UID")
@@ -45,6 +46,7 @@ class Tuning:
     http2: bool = False  # from clients
     bulk: bool = False  # large buffers, for large bodies
     streaming: bool = False  # pass on each piece of a reply as it comes
+    tunnels: bool = False  # pass on upgrades
 
 
 DEFAULT = Tuning()
@@ -65,6 +67,7 @@ def nginx(
             "ssl_protocols TLSv1.3;",
             f"ssl_certificate {tuning.tls['certFile']};",
             f"ssl_certificate_key {tuning.tls['keyFile']};",
+            "ssl_buffer_size 4k;" if tuning.streaming else "",
         ]
     if tuning.bulk:
         extra += ["proxy_buffer_size 256k; proxy_buffers 4 256k; client_body_buffer_size 256k;"]
@@ -73,6 +76,7 @@ def nginx(
     listener = ("ssl" if tuning.tls else "") + (" http2" if tuning.http2 else "")
     # Only its gRPC module speaks HTTP/2 to a server.
     passing = "grpc_pass grpc://pool" if upstream.h2c else "proxy_pass http://pool"
+    connection = "upgrade; proxy_set_header Upgrade $http_upgrade" if tuning.tunnels else '""'
 
     def command(port: int) -> Command:
         text = f"""
@@ -95,13 +99,13 @@ def nginx(
               location / {{
                 {passing};
                 proxy_http_version 1.1;
-                proxy_set_header Connection "";
+                proxy_set_header Connection {connection};
               }}
             }}
         """
         return nginx_command(rig, port, text)
 
-    return rig.serve(command, under_test=True)
+    return rig.serve(command, under_test=True, tls=bool(tuning.tls))
 
 
 def haproxy(
@@ -111,7 +115,9 @@ def haproxy(
     tls, protocol = "", "proto h2" if upstream.h2c else ""
     if tuning.tls:
         pair = "".join(Path(file).read_text() for file in tuning.tls.values())
-        tls = f"ssl crt {rig.write('haproxy.pem', pair)} {'alpn h2' if tuning.http2 else ''}"
+        tls = (
+            f"ssl crt {rig.write('haproxy.pem', pair)} alpn {'h2' if tuning.http2 else 'http/1.1'}"
+        )
 
     def command(port: int) -> Command:
         text = f"""
@@ -140,7 +146,7 @@ def haproxy(
         """
         return [program("haproxy"), "-db", "-f", rig.write("haproxy.cfg", text.rstrip() + "\n")]
 
-    return rig.serve(command, under_test=True)
+    return rig.serve(command, under_test=True, tls=bool(tuning.tls))
 
 
 def peers(rig: Rig, upstream: Server, tuning: Tuning = DEFAULT) -> dict[str, Server]:
@@ -151,6 +157,18 @@ def relay(rig: Rig, upstream: Server) -> Server:
     return rig.serve(
         lambda port: rig.tool("relay", port=port, upstream=upstream.port), under_test=True
     )
+
+
+def tenant(number: int | str) -> str:
+    return f"tenant-{number:0>8}"
+
+
+def user_of(token: str) -> str:
+    return f"system:serviceaccount:bench:{token}"
+
+
+def manifests(objects: Iterable[Object]) -> str:
+    return yaml.dump_all(objects, Dumper=yaml.CSafeDumper, explicit_start=True)
 
 
 def rate_limit(**spec: Any) -> Object:
@@ -167,26 +185,29 @@ def fairgate(
     store: Object | None = None,
     flags: Sequence[str] = (),
     keys: bool = True,
+    tenants: int = 0,
+    admin_port: int = 0,
+    file: Path | None = None,
 ) -> Server:
-    """It has the protocol's built-in schemas and levels, and with `keys` a token file."""
-    tokens = "".join(
-        f'{name},system:serviceaccount:bench:{name[:5]},{name[:5]},"system:serviceaccounts"\n'
-        for name in (NOISY, QUIET)
-    )
+    """It has the protocol's built-in schemas and levels, and with `keys` a token file, in which
+    that many `tenants` follow the two callers. The configuration is written to `file`, if given."""
+    names = NOISY, QUIET, *map(tenant, range(tenants))
+    tokens = "".join(f"{name},{user_of(name)},{name},{GROUP}\n" for name in names)
+    path = file or rig.write("fairgate.yaml", "")
     routes: Object = {"passPaths": [PLAIN_PATH]} if protocol == "inference" else {}
 
     def command(port: int) -> Command:
         gateway = settings(
             listeners=[{"address": f"127.0.0.1:{port}", **({"tls": tls} if tls else {})}],
-            admin={"address": "127.0.0.1:0"},
+            admin={"address": f"127.0.0.1:{admin_port}"},
             authentication={"tokenFile": str(rig.write("tokens.csv", tokens))} if keys else {},
             **({"store": store} if store else {}),
         )
         pool = backend(upstream.url, protocol=protocol, seats=seats, **routes)
-        file = rig.write("fairgate.yaml", yaml.safe_dump_all([gateway, pool, *objects]))
-        return [rig.settings.build / "fairgate", "serve", "-f", file, "--threads", "1", *flags]
+        path.write_text(manifests([gateway, pool, *objects]))
+        return [rig.settings.build / "fairgate", "serve", "-f", path, "--threads", "1", *flags]
 
-    return rig.serve(command, under_test=True)
+    return rig.serve(command, under_test=True, tls=bool(tls))
 
 
 def installed_litellm() -> Path:

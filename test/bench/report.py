@@ -4,13 +4,15 @@ import os
 import platform
 import re
 import subprocess
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from figures import Row, Target
+from figures import Finding, Reading, Row, Target
 from proxies import LITELLM_VERSION
 from rig import Settings, Unavailable, program
 
+COLUMNS = "Scenario", "Measure", "Medians", "Finding (range of rounds)", "Must", "Goal"
 VERSION_FLAGS = {
     "nginx": "-v",
     "haproxy": "-v",
@@ -47,10 +49,6 @@ def preamble(settings: Settings) -> str:
     )
 
 
-def heading(name: str, description: str) -> str:
-    return f"\n## {name}\n\n{' '.join(description.split())}\n"
-
-
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
@@ -63,15 +61,45 @@ def verdict(target: Target | None, value: float) -> str:
     )
 
 
-def cells(row: Row) -> list[str]:
-    values, median = row.series.values, row.series.median
-    spread = f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else ""
-    verdicts = (verdict(target, median) for target in (row.must, row.goal))
-    return [row.label, f"{number(median)} {row.unit}".strip(), spread, *verdicts]
+def reading_cells(reading: Reading) -> list[str]:
+    medians = (f"{name} **{number(each.median)}**" for name, each in reading.figures.items())
+    return [", ".join(filter(None, [reading.what, reading.unit])), "; ".join(medians)]
 
 
-def table(rows: Iterable[Row]) -> str:
-    lines = [["Measure", "Median", "Range", "Must", "Goal"], *map(cells, rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+def finding_cells(finding: Finding) -> list[str]:
+    values, median = finding.series.values, finding.series.median
+    spread = f"({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
+    figure = " ".join(filter(None, [f"**{number(median)}**", finding.unit, spread]))
+    return [
+        f"{finding.label}: {figure}",
+        verdict(finding.must, median),
+        verdict(finding.goal, median),
+    ]
+
+
+def line(*cells: str) -> str:
+    return f"| {' | '.join([*cells, *[''] * (len(COLUMNS) - len(cells))])} |"
+
+
+def table_head() -> str:
+    return f"\n{line(*COLUMNS)}\n{'|---' * len(COLUMNS)}|"
+
+
+def table_lines(scenario: str, rows: Iterable[Row]) -> str:
+    """A reading shares its line with the finding that follows it."""
+    lines: list[list[str]] = []
+    after_reading = False
+    for row in rows:
+        if isinstance(row, Reading):
+            lines.append(reading_cells(row))
+        elif after_reading:
+            lines[-1] += finding_cells(row)
+        else:
+            lines.append(["", "", *finding_cells(row)])
+        after_reading = isinstance(row, Reading)
+    return "\n".join(line("" if n else f"`{scenario}`", *cells) for n, cells in enumerate(lines))
+
+
+def method(name: str, description: str) -> str:
+    item = f"- `{name}`: {' '.join(description.split())}"
+    return textwrap.fill(item, 120, subsequent_indent="  ", break_on_hyphens=False)

@@ -50,7 +50,9 @@ class Server:
 
     pid: int
     port: int
+    log: Path = Path(os.devnull)
     h2c: bool = False  # It speaks only HTTP/2.
+    tls: bool = False
 
     @property
     def address(self) -> str:
@@ -58,7 +60,8 @@ class Server:
 
     @property
     def url(self) -> str:
-        return f"{'h2c' if self.h2c else 'http'}://{self.address}"
+        scheme = "https" if self.tls else "h2c" if self.h2c else "http"
+        return f"{scheme}://{self.address}"
 
     def cpu_seconds(self) -> float:
         """User and system time of all its threads, which the scheduler keeps in nanoseconds."""
@@ -98,6 +101,7 @@ class Rig(contextlib.ExitStack):
         command_for_port: Callable[[int], Command],
         *,
         under_test: bool = False,
+        tls: bool = False,
         environment: Mapping[str, str] | None = None,
     ) -> Server:
         """Starts a server on the proxy's core if it is under test, else on the load's."""
@@ -113,7 +117,7 @@ class Rig(contextlib.ExitStack):
                 env={**os.environ, **(environment or {})},
             )
         self.enter_context(killed_at_exit(process))
-        server = Server(process.pid, port)
+        server = Server(process.pid, port, log, tls=tls)
         wait_for(
             lambda: process.poll() is not None or server.listens(),
             str(command[0]),

@@ -18,11 +18,11 @@ sys.path += [str(TESTS), str(TESTS / "e2e")]
 
 import report  # noqa: E402
 from rig import Rig, Scenario, Settings, Unavailable  # noqa: E402
-from scenarios import inference, isolation, kubernetes, limits, proxy  # noqa: E402
+from scenarios import inference, isolation, kubernetes, limits, memory, proxy, scale  # noqa: E402
 
 SCENARIOS: dict[str, Scenario] = {
     f"{group.__name__.removeprefix('scenarios.')}.{scenario.__name__}": scenario
-    for group in (proxy, isolation, limits, kubernetes, inference)
+    for group in (proxy, memory, scale, isolation, limits, kubernetes, inference)
     for scenario in group.SCENARIOS
 }
 
@@ -57,16 +57,15 @@ def parse_arguments() -> tuple[list[str], Settings]:
 
 
 def run(name: str, settings: Settings) -> bool:
-    """Prints one scenario's section, and returns whether nothing went wrong."""
-    scenario = SCENARIOS[name]
-    print(report.heading(name, scenario.__doc__ or ""), flush=True)
+    """Prints one scenario's lines of the table, and returns whether nothing went wrong."""
     try:
         with Rig(settings) as rig:
-            print(report.table(scenario(rig)), flush=True)
+            print(report.table_lines(name, SCENARIOS[name](rig)), flush=True)
     except Unavailable as reason:
-        print(f"Skipped: {reason}")
+        print(report.line(f"`{name}`", f"Skipped: {reason}"), flush=True)
     except Exception as error:
-        print(f"**Failed**, with no figures:\n\n```\n{type(error).__name__}: {error}\n```")
+        print(report.line(f"`{name}`", "**Failed**, with no figures"), flush=True)
+        print(f"{name}: {type(error).__name__}: {error}", file=sys.stderr)
         return False
     return True
 
@@ -77,9 +76,11 @@ def main() -> int:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     start = time.monotonic()
-    print(report.preamble(settings))
+    print(report.preamble(settings), report.table_head(), sep="\n")
     outcomes = [run(name, settings) for name in names]
-    print(f"\nThe run took {time.monotonic() - start:.0f} s.")
+    print(f"\nThe run took {time.monotonic() - start:.0f} s. The scenarios:\n")
+    for name in names:
+        print(report.method(name, SCENARIOS[name].__doc__ or ""))
     return 0 if all(outcomes) else 1
 
 

@@ -77,7 +77,7 @@ def nginx_command(rig: Rig, port: int, http_block: str) -> Command:
 
 def get(server: Server, path: str) -> Message:
     with contextlib.closing(Client(server.url)) as client:
-        return client.start("GET", path).reply()
+        return client.start("GET", path, {"Host": server.address}).reply()
 
 
 def occupancy(server: Server) -> Occupancy:

@@ -1,1 +1,1 @@
-"""A module for each group. A scenario yields the rows of its table, under its docstring."""
+"""A module for each group. A scenario yields its rows of the table; its docstring is printed."""

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from figures import Row, Series, at_least, at_most
+from figures import Finding, Row, Series, at_least, at_most
 from harness.waiting import wait_for
 from limited import metering
 from load import CLOSE, Result, Traffic, chat, connected
@@ -30,7 +30,7 @@ def metered(rig: Rig) -> Iterator[Row]:
         return fast | {"LiteLLM": (slow, gentle)}
 
     cpu = cpu_per_request(rig, contenders(Traffic((chat(KIB, 64),)), Tuning()))
-    yield from cpu.rows("CPU per 1 KiB prompt", "µs")
+    yield cpu.row("CPU per 1 KiB prompt", "µs")
     yield cpu.ratio("fairgate", "nginx", must=at_most(1.25))
     yield cpu.ratio("LiteLLM", "fairgate", must=at_least(50))
 
@@ -38,14 +38,14 @@ def metered(rig: Rig) -> Iterator[Row]:
         traffic = Traffic((chat(size, 64),), connections)
         cpu = cpu_per_request(rig, contenders(traffic, Tuning(bulk=True)))
         speed = Series(size / micros / 1e3 for micros in cpu["fairgate"].values)
-        yield from cpu.rows(f"CPU per {label} prompt", "µs")
+        yield cpu.row(f"CPU per {label} prompt", "µs")
         yield cpu.ratio("fairgate", cpu.better_peer())
-        yield Row("**fairgate carries, per second of CPU**", speed, "GB", must=at_least(1))
+        yield Finding("fairgate carries, per second of CPU", speed, "GB", must=at_least(1))
 
     traffic = Traffic((chat(KIB, 100, stream=True),), connections=64, reply_events=100)
     streamed = costs(rig, contenders(traffic, Tuning(streaming=True)))
     cpu = figures(streamed, lambda cost: cost.cpu_micros / cost.result.events)
-    yield from cpu.rows("CPU per streamed event", "µs")
+    yield cpu.row("CPU per streamed event", "µs")
     yield cpu.ratio("fairgate", "HAProxy", at_most(1.15), at_most(1))
     yield cpu.ratio("LiteLLM", "fairgate")
 
@@ -84,12 +84,12 @@ def sharing(rig: Rig, engine: Server, fixed_seats: Sequence[int]) -> Iterator[Ro
     enough = min(0.9 * rate["direct"].median, max(rate[name].median for name in fixed))
     best = min((n for n in fixed if rate[n].median >= enough), key=lambda n: wait[n].median)
 
-    yield from figures(turns, lambda turn: turn[0].completed).rows("Quiet requests")
-    yield from wait.rows("Quiet caller's p99 to first token", "ms")
+    yield figures(turns, lambda turn: turn[0].completed).row("Quiet requests")
+    yield wait.row("Quiet caller's p99 to first token", "ms")
     yield wait.ratio("direct", AUTO, must=at_least(10))
     yield wait.ratio("HAProxy", AUTO, must=at_least(10))
     yield wait.ratio(AUTO, best, must=at_most(1.1))
-    yield from rate.rows("Events a second, both callers")
+    yield rate.row("Events a second, both callers")
     yield rate.ratio(AUTO, "direct", must=at_least(0.9))
     yield rate.ratio(AUTO, "HAProxy")
     yield rate.ratio(AUTO, best, must=at_least(0.9))

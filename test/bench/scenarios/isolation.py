@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from figures import Row, Series, at_least, at_most
+from figures import Finding, Row, Series, at_least, at_most
 from harness.waiting import wait_for
 from load import Result, Traffic, connected, request
 from measures import figures, flood_rounds, quiet_turn, under_flood
@@ -52,12 +52,12 @@ def flood(rig: Rig) -> Iterator[Row]:
     turns = rig.take_turns(contenders, measure, flood_rounds(rig))
     p99 = figures(turns, lambda turn: turn.quiet.p99 * 1e3)
     busy = figures(turns, lambda turn: 100 * turn.seats_busy / SEATS)
-    yield from figures(turns, lambda turn: turn.quiet.completed).rows("Quiet requests")
-    yield from p99.rows("Quiet caller's p99", "ms")
+    yield figures(turns, lambda turn: turn.quiet.completed).row("Quiet requests")
+    yield p99.row("Quiet caller's p99", "ms")
     yield p99.ratio("HAProxy", "fairgate", must=at_least(10))
     yield p99.ratio("fairgate", "unloaded", goal=at_most(1.1))
-    yield Row("Seats busy: HAProxy", busy["HAProxy"], "%")
-    yield Row("**Seats busy: fairgate**", busy["fairgate"], "%", must=at_least(90))
+    yield busy.row("Seats busy", "%")
+    yield Finding("fairgate", busy["fairgate"], "%", must=at_least(90))
 
 
 def burst(rig: Rig) -> Iterator[Row]:
@@ -76,7 +76,7 @@ def burst(rig: Rig) -> Iterator[Row]:
         return arrived
 
     arrived = Series(arrivals() for _ in range(flood_rounds(rig)))
-    yield Row("**At the upstream after 250 ms**", arrived, "requests", must=at_least(245))
+    yield Finding("At the upstream after 250 ms", arrived, "requests", must=at_least(245))
 
 
 SCENARIOS = (flood, burst)

@@ -82,10 +82,10 @@ def list_flood(rig: Rig) -> Iterator[Row]:
     contenders = {DIRECT: None, **{f"fairgate, {seats} seats": seats for seats in SEATS}}
     turns = rig.take_turns(contenders, measure, flood_rounds(rig))
     p99 = figures(turns, lambda each: each.p99 * 1e3)
-    yield from figures(turns, lambda each: each.gets).rows("Quiet GETs")
-    yield from p99.rows("Quiet caller's p99", "ms")
-    yield from figures(turns, lambda each: 100 * each.cores).rows("Apiserver's CPU", "%")
-    yield from figures(turns, lambda each: each.peak_bytes / 2**20).rows("Its peak memory", "MiB")
+    yield figures(turns, lambda each: each.gets).row("Quiet GETs")
+    yield p99.row("Quiet caller's p99", "ms")
+    yield figures(turns, lambda each: 100 * each.cores).row("Apiserver's CPU", "%")
+    yield figures(turns, lambda each: each.peak_bytes / 2**20).row("Its peak memory", "MiB")
     best = min(p99.keys() - {DIRECT}, key=lambda name: p99[name].median)
     yield p99.ratio(best, DIRECT, goal=at_most(0.5))
 

@@ -3,16 +3,16 @@
 import dataclasses
 from collections.abc import Iterator
 
-from figures import Row, Series, at_least, at_most
-from limited import TENANT, limited
+from figures import Finding, Row, Series, at_least, at_most
+from limited import AMPLE, limited
 from load import KEY, Traffic, connected, request
 from measures import costs, cpu_per_request, figures, per_request, sending
-from proxies import NEVER_REACHED, fairgate, nginx, peers, rate_limit
+from proxies import fairgate, nginx, rate_limit
 from rig import BrokenRun, Rig, program
 from scenarios.proxy import SMALL
 from upstreams import KIB, upstream
 
-AMPLE = {"limit": NEVER_REACHED, "period": "1s"}
+TENANT = "X-Tenant"
 MILLION = 1_000_000
 
 
@@ -30,7 +30,7 @@ def refusal(rig: Rig) -> Iterator[Row]:
     servers = {"nginx": nginx(rig, origin, refusing=True), **ours}
     floor = {"fixed reply": (upstream(rig, reply_bytes=200, under_test=True), Traffic())}
     cpu = cpu_per_request(rig, floor | sending(Traffic(statuses=(429,)), servers))
-    yield from cpu.rows("CPU per reply", "µs")
+    yield cpu.row("CPU per reply", "µs")
     for name in ours:
         yield cpu.ratio(name, "nginx", must=at_most(1))
         yield cpu.ratio(name, "fixed reply", goal=at_most(1.1))
@@ -40,24 +40,22 @@ def local(rig: Rig) -> Iterator[Row]:
     """Small requests under a limit for each user that is never reached."""
     origin = upstream(rig)
     servers = {
-        **peers(rig, origin),
         "no limit": fairgate(rig, origin),
-        "local limit": limited(rig, origin, per=["user"], requests=AMPLE),
+        "local limit": limited(rig, origin),
     }
     cpu = cpu_per_request(rig, sending(SMALL, servers))
-    yield from cpu.rows("CPU per request", "µs")
+    yield cpu.row("CPU per request", "µs")
     yield cpu.added("local limit", "no limit", "µs", must=at_most(0.3))
-    yield cpu.ratio("local limit", cpu.better_peer(), must=at_most(1.05))
 
 
 def keys(rig: Rig) -> Iterator[Row]:
     """A limit for each value of a header. The million buckets refill too slowly to be forgotten.
     Both gateways get the same requests, and one of them counts by a header that never changes."""
-    origin, per = upstream(rig), [f"header:{TENANT}"]
+    origin, daily = upstream(rig), {"limit": 100, "period": "24h"}
     one = Traffic((request(headers={TENANT: KEY, "X-Same": "000000000000"}),), reply_bytes=KIB)
     many = dataclasses.replace(one, keys=MILLION)
-    few_keys = limited(rig, origin, per=["header:X-Same"], requests=AMPLE)
-    many_keys = limited(rig, origin, per=per, requests={"limit": 100, "period": "24h"})
+    few_keys = limited(rig, origin, limit=AMPLE | {"per": ["header:X-Same"]})
+    many_keys = limited(rig, origin, limit={"per": [f"header:{TENANT}"], "requests": daily})
     # The baseline is another process, so that a table which is allocated at the start counts too.
     baseline = fairgate(rig, origin)
     with connected(rig, baseline, one) as load:
@@ -67,9 +65,9 @@ def keys(rig: Rig) -> Iterator[Row]:
             raise BrokenRun("time ran out before every key had been sent")
     grown = many_keys.memory_bytes() - baseline.memory_bytes()
     cpu = cpu_per_request(rig, {"one key": (few_keys, many), "a million keys": (many_keys, many)})
-    yield from cpu.rows("CPU per request", "µs")
+    yield cpu.row("CPU per request", "µs")
     yield cpu.added("a million keys", "one key", "µs", must=at_most(0.25))
-    yield Row("**Memory per key**", Series([grown / MILLION]), "bytes", must=at_most(128))
+    yield Finding("Memory per key", Series([grown / MILLION]), "bytes", must=at_most(128))
 
 
 def shared(rig: Rig) -> Iterator[Row]:
@@ -83,17 +81,17 @@ def shared(rig: Rig) -> Iterator[Row]:
     store = {"url": f"redis://{valkey.address}", "timeout": "1s", "onFailure": "refuse"}
     servers = {
         "no limit": fairgate(rig, origin),
-        "global limit": limited(rig, origin, store, per=["user"], requests=AMPLE, scope="global"),
+        "global limit": limited(rig, origin, limit=AMPLE | {"scope": "global"}, store=store),
     }
     busy = costs(rig, sending(SMALL, servers))
     alone = costs(rig, sending(dataclasses.replace(SMALL, connections=1), servers))
     cpu, latency = figures(busy, per_request), figures(alone, lambda cost: cost.result.p50 * 1e6)
     rate = figures(busy, lambda cost: cost.result.completed / cost.result.seconds)
     for what, measured in (("CPU per request", cpu), ("Median latency", latency)):
-        yield from measured.rows(what, "µs")
+        yield measured.row(what, "µs")
         yield measured.added("global limit", "no limit", "µs")
-    yield Row("Requests a second: no limit", rate["no limit"])
-    yield Row("**Decisions a second**", rate["global limit"], goal=at_least(50_000))
+    yield rate.row("Requests a second")
+    yield Finding("Decisions a second", rate["global limit"], goal=at_least(50_000))
 
 
 SCENARIOS = (refusal, local, keys, shared)

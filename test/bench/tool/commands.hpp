@@ -26,5 +26,6 @@ struct Options {
 void run_relay(const Options& options);
 void run_upstream(const Options& options);
 void run_load(const Options& options);
+void run_lock(const Options& options);
 
 }  // namespace fairgate::bench

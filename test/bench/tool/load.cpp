@@ -1,4 +1,5 @@
-// Closed-loop load: each connection sends its request, reads the reply and sends it again.
+// Each connection sends its request, reads the reply and sends it again: at once, after a random
+// pause, or at its part of a fixed rate. After a 101 it sends messages instead, and reads the echo.
 //
 // It runs in phases, on the same connections. Each line "SECONDS REQUESTS" on standard input starts
 // one, which sends until either bound is reached, waits for the last reply, and prints a line of
@@ -21,6 +22,9 @@ namespace {
 
 // Where a request holds this, each sending overwrites it with the next of `keys` numbers.
 constexpr std::string_view key_mark = "########";
+// A prime, so that every key comes up, but not in the order in which a file lists them.
+constexpr std::size_t key_step = 1'299'709;
+constexpr int switching_protocols = 101;
 
 double percentile(std::vector<Seconds>& samples, std::size_t percent) {
   if (samples.empty()) return 0;
@@ -51,17 +55,20 @@ struct Phase {
       counts.push_back(fmt::format("\"{}\":{}", status, count));
     }
     return fmt::format(R"({{"seconds":{},"completed":{},"broken":{},"body_bytes":{},"events":{},)"
-                       R"("p50":{},"p99":{},"first_byte_p99":{},"statuses":{{{}}}}})",
+                       R"("p50":{},"p99":{},"slowest":{},"first_byte_p99":{},"statuses":{{{}}}}})",
                        elapsed().count(), to_last_byte.size(), broken, body_bytes, events,
                        percentile(to_last_byte, 50), percentile(to_last_byte, 99),
-                       percentile(to_first_byte, 99), fmt::join(counts, ","));
+                       percentile(to_last_byte, 100), percentile(to_first_byte, 99),
+                       fmt::join(counts, ","));
   }
 };
 
 struct Load {
   int port;
   Seconds longest_pause;
+  Seconds interval;  // Between two requests of one connection, if the rate is fixed.
   std::size_t keys;
+  std::string message;
   std::minstd_rand random{std::random_device{}()};
   // A random start, so that short runs do not all find the same few keys in the processor's cache.
   std::size_t next_key = random();
@@ -71,33 +78,53 @@ struct Load {
 
 class Client final : public Socket, MessageHandler {
  public:
-  Client(Load& load, std::string request)
-      : load_{load}, request_{std::move(request)}, key_at_{request_.find(key_mark)} {}
+  Client(Load& load, std::string request) : load_{load}, request_{std::move(request)} {
+    for (auto at = request_.find(key_mark); at != std::string::npos;
+         at = request_.find(key_mark, at + key_mark.size())) {
+      keys_at_.push_back(at);
+    }
+  }
 
-  void begin_phase() {
+  // At a fixed rate, it starts that fraction of an interval late.
+  void begin_phase(double stagger) {
     ++load_.phase.active_clients;
-    send_request();
+    due_ = load_.interval * stagger;
+    load_.interval == Seconds{} ? send_request() : send_when_due();
   }
 
  private:
-  void send_request() {
+  // A request that a slow reply kept back is timed from when it was due, or a stall would hide.
+  void send_when_due() {
+    const auto due = load_.phase.start + std::chrono::duration_cast<Clock::duration>(due_);
+    due_ += load_.interval;
+    if (due < Clock::now()) return send_request(due);
+    load_.loop.at(due, [this] { send_request(); });
+  }
+
+  void send_request(Clock::time_point timed_from = Clock::now()) {
     Phase& phase = load_.phase;
-    sent_at_ = Clock::now();
+    sent_at_ = timed_from;
     if (phase.unsent == 0 || sent_at_ - phase.start >= phase.length) {
       --phase.active_clients;
       return;
     }
     --phase.unsent;
-    if (key_at_ != std::string::npos) {
-      fmt::format_to(&request_[key_at_], "{:0{}}", load_.next_key++ % load_.keys, key_mark.size());
+    load_.next_key += key_step;
+    for (const std::size_t at : keys_at_) {
+      fmt::format_to(&request_[at], "{:0{}}", load_.next_key % load_.keys, key_mark.size());
     }
     if (!is_open()) load_.loop.connect(load_.port, shared_from_this());
     awaiting_reply_ = true;
     has_body_ = false;
-    lend(request_);
+    lend(upgraded_ ? load_.message : request_);
   }
 
-  void on_data(std::string_view bytes) override { reader_->feed(bytes); }
+  void on_data(std::string_view bytes) override {
+    if (!upgraded_) return reader_->feed(bytes);
+    load_.phase.body_bytes += bytes.size();
+    echoed_ = (echoed_ + bytes.size()) % load_.message.size();
+    if (echoed_ == 0) on_end(true);
+  }
 
   void on_peer_closed() override {
     if (!std::exchange(awaiting_reply_, false)) return;
@@ -105,7 +132,10 @@ class Client final : public Socket, MessageHandler {
     --load_.phase.active_clients;
   }
 
-  void on_status(int status) override { ++load_.phase.statuses[status]; }
+  void on_status(int status) override {
+    ++load_.phase.statuses[status];
+    upgraded_ = status == switching_protocols;
+  }
 
   void on_body(std::string_view bytes) override {
     if (bytes.empty()) return;
@@ -128,6 +158,7 @@ class Client final : public Socket, MessageHandler {
     awaiting_reply_ = false;
     load_.phase.to_last_byte.emplace_back(Clock::now() - sent_at_);
     if (!keep_alive) close();
+    if (load_.interval != Seconds{}) return send_when_due();
     if (load_.longest_pause == Seconds{}) return send_request();
     // A random pause keeps a caller from falling into step with the upstream.
     const double fraction = std::uniform_real_distribution{}(load_.random);
@@ -136,9 +167,12 @@ class Client final : public Socket, MessageHandler {
 
   Load& load_;
   std::string request_;
-  std::size_t key_at_;
+  std::vector<std::size_t> keys_at_;
   std::unique_ptr<MessageReader> reader_ = reply_reader(*this);
   Clock::time_point sent_at_;
+  Seconds due_{};  // From the start of the phase.
+  std::size_t echoed_ = 0;
+  bool upgraded_ = false;
   bool awaiting_reply_ = false;
   bool has_body_ = false;
   char last_byte_ = 0;
@@ -158,7 +192,9 @@ std::vector<std::string> read_requests(const std::string& path) {
 void run_load(const Options& options) {
   Load load{.port = options.number("port"),
             .longest_pause = options.time("pause"),
-            .keys = options.size("keys")};
+            .interval = options.time("interval"),
+            .keys = options.size("keys"),
+            .message = std::string(options.size("message_bytes"), '1')};
   const auto requests = read_requests(options.text("requests"));
   std::vector<std::shared_ptr<Client>> clients(options.size("connections"));
   for (std::size_t i = 0; i < clients.size(); ++i) {
@@ -168,7 +204,9 @@ void run_load(const Options& options) {
   std::size_t count = 0;
   while (std::cin >> seconds >> count) {
     load.phase = {.length = Seconds{seconds}, .unsent = count};
-    for (const auto& client : clients) client->begin_phase();
+    for (std::size_t i = 0; i < clients.size(); ++i) {
+      clients[i]->begin_phase(static_cast<double>(i) / static_cast<double>(clients.size()));
+    }
     load.loop.run([&] { return load.phase.active_clients == 0; });
     std::cout << load.phase.json() << '\n' << std::flush;
   }

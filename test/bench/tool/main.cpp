@@ -6,9 +6,9 @@
 int main(int argc, char** argv) try {
   using namespace fairgate::bench;
   const std::map<std::string, void (*)(const Options&)> commands{
-      {"relay", run_relay}, {"upstream", run_upstream}, {"load", run_load}};
+      {"relay", run_relay}, {"upstream", run_upstream}, {"load", run_load}, {"lock", run_lock}};
   if (argc < 2 || !commands.contains(argv[1])) {
-    std::fputs("usage: bench_tool relay|upstream|load NAME=VALUE...\n", stderr);
+    std::fputs("usage: bench_tool relay|upstream|load|lock NAME=VALUE...\n", stderr);
     return 2;
   }
   Options options;

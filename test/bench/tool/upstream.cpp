@@ -1,6 +1,7 @@
 // The server behind the proxy under test. By target:
 //   /v1/chat/completions   a whole completion at once, or a stream of tokens from the engine
 //   ...?watch=true         one event, and then an open stream
+//   .../exec               a tunnel that echoes
 //   /health, /readyz, /metrics, and /stats for the driver
 //   anything else          reply_bytes bytes after `service` seconds, however many ask at once
 
@@ -122,7 +123,7 @@ class Connection final : public Socket, MessageHandler, Sequence {
   explicit Connection(Upstream& upstream) : upstream_{upstream} {}
 
  private:
-  void on_data(std::string_view bytes) override { reader_->feed(bytes); }
+  void on_data(std::string_view bytes) override { upgraded_ ? send(bytes) : reader_->feed(bytes); }
 
   void on_peer_closed() override {
     if (tokens_left_ > 0) upstream_.engine.cancel(*this);
@@ -141,6 +142,7 @@ class Connection final : public Socket, MessageHandler, Sequence {
   void on_end(bool /*keep_alive*/) override {
     if (target_ == chat_target) return serve_chat();
     if (target_.ends_with("?watch=true")) return serve_watch();
+    if (target_.ends_with("/exec")) return serve_tunnel();
     if (target_ == "/health" || target_ == "/readyz") return send(whole_reply("ok", "text/plain"));
     if (target_ == "/metrics") return send(whole_reply(upstream_.engine.metrics(), "text/plain"));
     if (target_ == "/stats") return send(whole_reply(upstream_.occupancy.json()));
@@ -159,6 +161,11 @@ class Connection final : public Socket, MessageHandler, Sequence {
   void serve_watch() {
     set_busy(true);
     send(stream_head("application/json") + chunk("{\"type\":\"ADDED\",\"object\":{}}\n"));
+  }
+
+  void serve_tunnel() {
+    upgraded_ = true;
+    send("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n\r\n");
   }
 
   void serve_chat() {
@@ -190,6 +197,7 @@ class Connection final : public Socket, MessageHandler, Sequence {
   Chat chat_;
   std::size_t tokens_left_ = 0;
   bool busy_ = false;
+  bool upgraded_ = false;
 };
 
 }  // namespace
