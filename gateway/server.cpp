@@ -11,6 +11,7 @@ namespace fairgate::gateway {
 namespace {
 
 constexpr Duration resolve_interval = std::chrono::seconds{5};
+constexpr Duration sweep_interval = std::chrono::milliseconds{250};
 constexpr std::size_t max_admin_connections = 64;
 
 // The first setting that differs and is fixed for the life of the process, or nothing.
@@ -56,13 +57,21 @@ Server::Server(const config::Options& options, config::Loaded loaded, Settings s
 }
 
 void Server::apply(config::Config files) {
-  const auto next = std::make_shared<Snapshot>(state_.sources.merge(files), state_,
-                                               state_.snapshot().get(), control_);
+  auto previous = state_.snapshot();
+  const auto next =
+      std::make_shared<Snapshot>(state_.sources.merge(files), state_, previous.get(), control_);
   files_ = std::move(files);
   followers_.follow(files_);
   state_.publish(next);
   for (Worker& worker : workers_) worker.adopt(next);
+  if (previous) retired_.push_back(std::move(previous));
   api_->observe(files_);
+  free_retired();
+}
+
+void Server::free_retired() {
+  std::erase_if(retired_, [](const auto& snapshot) { return snapshot.use_count() == 1; });
+  if (!retired_.empty()) sweeper_.expire_after(sweep_interval);
 }
 
 bool Server::reload(config::Config files) {

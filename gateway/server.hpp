@@ -36,6 +36,7 @@ class Server {
   void apply(config::Config files);
   bool reload(config::Config files);
   void rebuild();
+  void free_retired();
   void when_in_force(std::function<void()> done);
   void serve_admin(http::Accepted accepted);
   void resolve_names();
@@ -53,6 +54,9 @@ class Server {
   std::optional<api::Endpoint> api_;
   std::optional<admin::Admin> admin_;
   upstream::Monitor monitor_{state_, service_};
+  // Replaced snapshots. A large one takes long to free, so no worker may be its last owner.
+  std::vector<std::shared_ptr<const Snapshot>> retired_;
+  net::Timer sweeper_{control_, [this] { free_retired(); }};
   net::Timer resolver_;
   Reloader reloader_;
   Drain drain_{state_, control_, workers_, listeners_, reception_};
