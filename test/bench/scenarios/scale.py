@@ -24,6 +24,7 @@ from upstreams import KIB, MIB, get, upstream
 SCHEMAS, FLOWS = 5000, 100_000
 # Never reached, and too slow to refill for a user's bucket to be forgotten between two requests.
 UNFORGOTTEN: Object = {"per": ["user"], "requests": {"limit": 1, "period": "1m", "burst": 10**6}}
+AFTERMATH = 0.5  # seconds in which what a reload replaced is freed, and late replies come
 TARGETS = {"kubernetes": CONFIGMAP, "inference": PLAIN_PATH}
 
 
@@ -137,7 +138,11 @@ def operations(rig: Rig) -> Iterator[Row]:
         with connected(rig, server, steady) as load:
             load.warm_up()
             load.start()
-            return timed(action), load.interrupt()
+            seconds = timed(action)
+            time.sleep(AFTERMATH)
+            if not (result := load.interrupt()).completed:
+                raise BrokenRun("no request was completed")
+            return seconds, result
 
     turns = rig.take_turns(actions, measure, flood_rounds(rig))
     took = figures({name: turns[name] for name in ("scrape", "reload")}, lambda turn: turn[0])
