@@ -14,6 +14,7 @@ from harness.limits import (
     Valkey,
     at_once,
     await_store,
+    await_used,
     crash,
     hourly,
     limit,
@@ -98,7 +99,7 @@ def test_a_request_that_a_stop_cuts_off_is_settled(serve, replicas, upstream, va
     stopping.start("GET", "/", caller("alice"))
     upstream.take()
     stopping.process.terminate()
-    wait_for(lambda: used(other) == {"alice": 1}, "the settlement")
+    await_used(other, {"alice": 1})
     assert stopping.process.wait() == 0
 
 
@@ -125,14 +126,14 @@ def test_a_store_that_comes_back_empty_gives_no_fresh_quota(replicas, upstream, 
     upstream.answer_all()
     first, second = replicas(2, shared(quota=monthly(20)))
     assert statuses(first, 4) + statuses(second, 6) + statuses(first, 20, "bob") == [200] * 30
-    assert used(first) == {"alice": 10, "bob": 20}
+    await_used(first, {"alice": 10, "bob": 20})
     valkey.kill()
     await_store(first, second, up=False)
     assert statuses(first, 3) == [200] * 3
     assert statuses(second, 7) == [200] * 5 + [429] * 2  # its half of the 10 that were left
     valkey.start()
     await_store(first, second)
-    wait_for(lambda: used(second) == {"alice": 18, "bob": 20}, "the quotas to be restored")
+    await_used(second, {"alice": 18, "bob": 20})
     assert statuses(second, 1, "bob") == [429]
     assert statuses(first, 3) == [200, 200, 429]
 
@@ -143,7 +144,7 @@ def test_a_flushed_store_gets_back_quotas_and_open_slots(replicas, upstream, val
     call = upstream.take()
     upstream.answer_all()
     assert statuses(first, 1, "bob") == [200]
-    assert used(first)[""] == 1
+    wait_for(lambda: used(first).get("") == 1, "the settlement")
     valkey.ask("FLUSHALL")
     wait_for(lambda: valkey.ask("KEYS", "*:lease:*").count("lease") == 2, "both to notice")
     await_store(first, second)

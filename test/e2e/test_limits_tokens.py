@@ -7,7 +7,7 @@ import json
 import pytest
 
 from harness.cluster import JSON
-from harness.limits import await_store, crash, hourly, limit, used
+from harness.limits import await_store, await_used, crash, hourly, limit, used
 from harness.objects import TRUST_LOOPBACK, backend, caller, settings
 from harness.waiting import wait_for
 
@@ -68,7 +68,7 @@ def test_the_reservation_of_a_dead_replica_expires(replica, upstream):
     assert complete(alive, max_tokens=900).reply().refusal == (429, "quota")
     crash(doomed)
     wait_for(lambda: complete(alive, max_tokens=900).reply().status == 200, "the expiry", 20)
-    assert used(alive) == {"alice": 60}
+    await_used(alive, {"alice": 60})
 
 
 def test_a_stream_reserves_more_until_a_global_quota_is_spent(replica, upstream):
@@ -84,7 +84,7 @@ def test_a_stream_reserves_more_until_a_global_quota_is_spent(replica, upstream)
         assert str(output).encode() in client.read_chunk()
         gateway.admin("/usage")  # a round trip to the store, for the gateway's own to finish
     assert call.is_hung_up()
-    wait_for(lambda: used(gateway) == {"alice": 2510}, "the settlement")
+    await_used(gateway, {"alice": 2510})
 
 
 def test_usage_gives_tokens_by_caller_team_and_model_after_a_restart(serve, upstream, tmp_path):

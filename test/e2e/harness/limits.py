@@ -46,6 +46,11 @@ def used(gateway: Gateway, query: str = "") -> dict[str, int]:
     return {row["key"]: row["used"] for row in gateway.admin(f"/usage{query}").json()["limits"]}
 
 
+def await_used(gateway: Gateway, expected: dict[str, int]) -> None:
+    """A global quota is settled after the reply has left, so /usage may not show it at once."""
+    wait_for(lambda: used(gateway) == expected, f"/usage to show {expected}")
+
+
 def reload(gateway: Gateway, *objects: Object) -> None:
     before = gateway.stderr.count("reloaded")
     draft = write_objects(gateway.folder / "draft", objects)
