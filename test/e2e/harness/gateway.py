@@ -79,6 +79,10 @@ class Gateway:
     def stderr(self) -> str:
         return (self.folder / "stderr").read_text(errors="replace")
 
+    @property
+    def is_sanitized(self) -> bool:
+        return bool(re.search("lib[at]san", Path(f"/proc/{self.process.pid}/maps").read_text()))
+
     def connect(self, tls: ssl.SSLContext | None = None, source: str = "127.0.0.1") -> Client:
         self._clients.append(client := Client(self.url, tls, source))
         return client

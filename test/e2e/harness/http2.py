@@ -95,6 +95,9 @@ class Stream:
         wait_for(lambda: self.reset_code is not None, "a reset")
         return self.reset_code
 
+    def is_broken(self) -> bool:
+        return self.reset_code is not None or self.connection.closed
+
     def _room(self) -> int:
         window = self.connection.settings.get(INITIAL_WINDOW, FIRST_WINDOW)
         return max(0, min(window + self.credit, self.connection.credit, FRAME_BYTES))
@@ -118,6 +121,7 @@ class Connection:
         self.pings = self.pongs = 0
         self.answers_pings = True
         self.closed = False
+        self.given_up = False  # by this end
         self.credit = FIRST_WINDOW
         self._on_request = on_request
         self._encoder, self._decoder = hpack.Encoder(), hpack.Decoder(1 << 20)
@@ -175,6 +179,7 @@ class Connection:
         wait_for(lambda: self.closed, "the connection to close")
 
     def close(self) -> None:
+        self.given_up = True
         with contextlib.suppress(OSError):
             socket.socket.shutdown(self.socket, socket.SHUT_RDWR)
 
@@ -258,7 +263,9 @@ def connect(url: str, tls: ssl.SSLContext | None = None) -> Connection:
 class Http2Upstream(Upstream):
     """With TLS it prefers HTTP/2, and serves HTTP/1.1 as any Upstream. Without, it is h2c."""
 
-    def __init__(self, tls: ssl.SSLContext | None = None, max_streams: int = 100) -> None:
+    def __init__(
+        self, tls: ssl.SSLContext | None = None, max_streams: int = 100, port: int = 0
+    ) -> None:
         self.shared: list[Connection] = []  # less those that carry only probes
         self.stream_handler: Callable[[Stream], None] | None = None  # It must not wait.
         self._context, self._settings = tls, {MAX_STREAMS: max_streams}
@@ -266,7 +273,7 @@ class Http2Upstream(Upstream):
         self._streams: queue.Queue[Stream] = queue.Queue()
         if tls:
             tls.set_alpn_protocols(["h2", "http/1.1"])
-        super().__init__()
+        super().__init__(address=("127.0.0.1", port))
         self.url = self.url.replace("http", "https" if tls else "h2c")
 
     def take_stream(self) -> Stream:
