@@ -98,16 +98,24 @@ void Exchange::read_body() {
   if (!request_->has_body) return;
   ticket_.screen(backend_->entrance, call_);
   if (phase_ == Phase::ended) return;
+  if (!make_room_for_body(length)) return on_refused(buffers_full(false));
 
   if (request_->expects_continue) {
     http::Head go_on;
     go_on.status = 100;
     client_->send_head(go_on);
   }
-  if (call_.buffering == Buffering::none) return queue();
-  body_.bytes.reserve(policy::body_names_model(call_)
-                          ? length + policy::body_slack_bytes
-                          : std::min<std::uint64_t>(length, bounds().request_buffer_bytes));
+  if (call_.buffering == Buffering::none) queue();
+}
+
+// A length is only a promise, so it earns room ahead of the bytes only while few have made one.
+bool Exchange::make_room_for_body(std::uint64_t length) {
+  if (call_.buffering == Buffering::none) return true;
+  const std::size_t room = std::min<std::uint64_t>(length, bounds().request_buffer_bytes) +
+                           (policy::body_names_model(call_) ? policy::body_slack_bytes : 0);
+  if (!buffers_.await_body(room)) return claim_buffers(Need::essential);
+  body_.bytes.reserve(room);
+  return true;
 }
 
 void Exchange::on_data(std::string_view data) {
@@ -146,6 +154,7 @@ Verdict Exchange::read_request() {
 }
 
 void Exchange::queue() {
+  buffers_.stop_awaiting();
   if (const Verdict refusal = read_request()) return on_refused(*refusal);
   phase_ = Phase::queued;
   backend_->state->ledger.price(call_, loop().now());
@@ -328,6 +337,7 @@ void Exchange::end() {
     ticket_.release();
     record();
     std::string{}.swap(body_.bytes);
+    buffers_.stop_awaiting();
   }
   // A buffered reply counts against the budget until the client has it.
   if (!buffers_.empty()) static_cast<void>(claim_buffers(Need::optional));

@@ -41,6 +41,7 @@ class Exchange final : public net::Resident,
   void identify_again();
   void classify();
   void read_body();
+  [[nodiscard]] bool make_room_for_body(std::uint64_t length);
   void on_data(std::string_view data) override;
   void on_end(http::HeadPtr trailers) override;
   [[nodiscard]] policy::Verdict read_request();

@@ -86,7 +86,8 @@ Census census_of(net::Loop& loop) {
 
 std::size_t shed_idle_connections(net::Loop& loop, const std::string& newcomer_address) {
   auto [connections, held] = census_of(loop);
-  // An address that holds most of the places gets no grace, or it could keep them all by trickling.
+  // An address that holds most of the places gets no grace, or it could keep them all by trickling
+  // heads or bodies.
   std::vector<std::tuple<std::ptrdiff_t, Instant, http::Inbound*>> idle;
   for (http::Inbound* connection : connections) {
     const std::string& address = connection->peer().address_text;
@@ -94,6 +95,8 @@ std::size_t shed_idle_connections(net::Loop& loop, const std::string& newcomer_a
     const auto since = connection->idle_since();
     if (since && (hoards || loop.now() - *since >= http::idle_grace)) {
       idle.emplace_back(-held[address], *since, connection);
+    } else if (hoards && connection->only_awaits_bodies()) {
+      idle.emplace_back(-held[address], Instant::max(), connection);
     }
   }
   std::ranges::sort(idle);
@@ -122,11 +125,25 @@ Reception::Reception(State& state, std::list<Worker>& workers)
 void Reception::receive(http::Accepted accepted) {
   last_arrival_ = loop().now();
   if (has_room()) return hand_over(std::move(accepted));
-  if (waiting_.size() == max_waiting || loop().now() < next_shedding_) {
-    return refuse(std::move(accepted));
-  }
-  make_room(accepted.peer.ip());
+  const std::string address = accepted.peer.ip();
+  if (!may_shed_for(address) || !make_waiting_room(address)) return refuse(std::move(accepted));
+  make_room(address);
   waiting_.push_back(std::move(accepted));
+}
+
+// A hoarder finds nothing to close where another address would, so it pauses only itself.
+bool Reception::may_shed_for(const std::string& address) const {
+  return loop().now() >= next_shedding_ || (only_paused_ && *only_paused_ != address);
+}
+
+// An address that has nobody waiting takes the place of the last in line.
+bool Reception::make_waiting_room(const std::string& address) {
+  if (waiting_.size() < max_waiting) return true;
+  const auto is_own = [&address](const http::Accepted& each) { return each.peer.ip() == address; };
+  if (std::ranges::any_of(waiting_, is_own)) return false;
+  refuse(std::move(waiting_.back()));
+  waiting_.pop_back();
+  return true;
 }
 
 // A client's connection may need one to an upstream as well.
@@ -160,6 +177,7 @@ void Reception::on_out_of_descriptors() {
 void Reception::make_room(const std::string& newcomer_address) {
   if (workers_shedding_ > 0) return;
   workers_shedding_ = workers_.size();
+  shedding_for_ = newcomer_address;
   for (Worker& worker : workers_) {
     worker.loop.post([this, &worker, newcomer_address] {
       const std::size_t shed = shed_idle_connections(worker.loop, newcomer_address);
@@ -174,7 +192,10 @@ void Reception::make_room(const std::string& newcomer_address) {
 void Reception::on_shed(std::size_t connections) {
   shed_ += connections;
   if (--workers_shedding_ > 0) return;
-  if (std::exchange(shed_, 0) == 0) next_shedding_ = loop().now() + shedding_pause;
+  if (std::exchange(shed_, 0) == 0) {
+    only_paused_ = loop().now() >= next_shedding_ ? std::optional{shedding_for_} : std::nullopt;
+    next_shedding_ = loop().now() + shedding_pause;
+  }
   for (http::Accepted& accepted : std::exchange(waiting_, {})) receive(std::move(accepted));
 }
 

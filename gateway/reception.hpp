@@ -41,6 +41,8 @@ class Reception final : http::Service {
   [[nodiscard]] std::size_t limit() const;
   [[nodiscard]] bool has_room();
   [[nodiscard]] bool take_reserve();
+  [[nodiscard]] bool may_shed_for(const std::string& address) const;
+  [[nodiscard]] bool make_waiting_room(const std::string& address);
   void make_room(const std::string& newcomer_address);
   void on_shed(std::size_t connections);
   void hand_over(http::Accepted accepted);
@@ -54,7 +56,9 @@ class Reception final : http::Service {
   std::deque<http::Accepted> waiting_;
   std::size_t workers_shedding_ = 0;
   std::size_t shed_ = 0;
+  std::string shedding_for_;  // An address.
   Instant next_shedding_;
+  std::optional<std::string> only_paused_;  // Until then. Without it, every address is.
   Instant next_warning_;
   std::size_t refusing_ = 0;
   std::atomic<Instant> last_arrival_{Instant::min()};

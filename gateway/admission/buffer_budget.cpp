@@ -1,12 +1,16 @@
 #include "gateway/admission/buffer_budget.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace fairgate::admission {
 namespace {
 
 constexpr std::size_t uncounted_bytes = std::size_t{32} * 1024;
 constexpr std::size_t step_bytes = std::size_t{64} * 1024;  // Keeps the lock off small changes.
+constexpr std::uint32_t request_bytes = 64 * 1024;          // With the largest head.
+
+thread_local std::size_t allowance_left = std::size_t{16} * 1024 * 1024;
 
 std::size_t counted(std::size_t bytes) {
   return bytes <= uncounted_bytes ? 0 : (bytes + step_bytes - 1) / step_bytes * step_bytes;
@@ -18,11 +22,12 @@ BufferBudget::Claim::Claim(BufferBudget& budget, net::Loop& loop, std::function<
     : budget_{budget}, loop_{loop}, evicted_{std::move(evicted)} {}
 
 BufferBudget::Claim::~Claim() {
+  stop_awaiting();
   if (!empty()) static_cast<void>(budget_.resize(*share_, 0, Need::optional));
 }
 
 bool BufferBudget::Claim::resize(std::size_t bytes, const apf::Request& request, Need need) {
-  const std::size_t wanted = counted(bytes);
+  const std::size_t wanted = counted(bytes + surcharge_);
   if (wanted == granted_) return true;
   if (!share_) {
     share_ = std::make_unique<Share>(loop_, [this](int) { evicted_(); });
@@ -32,6 +37,21 @@ bool BufferBudget::Claim::resize(std::size_t bytes, const apf::Request& request,
   if (!budget_.resize(*share_, wanted, need)) return false;
   granted_ = wanted;
   return true;
+}
+
+bool BufferBudget::Claim::await_body(std::size_t room) {
+  const std::size_t wanted = request_bytes + std::max(room, 2 * uncounted_bytes);
+  if (wanted > allowance_left) {
+    surcharge_ = request_bytes;
+    return false;
+  }
+  allowance_left -= allowed_ = static_cast<std::uint32_t>(wanted);
+  return true;
+}
+
+void BufferBudget::Claim::stop_awaiting() {
+  allowance_left += std::exchange(allowed_, 0);
+  surcharge_ = 0;
 }
 
 void BufferBudget::set_limit(std::size_t bytes) {

@@ -1,6 +1,7 @@
 // The bound on the bytes that all requests together hold in buffers. When it is reached, the caller
-// who holds most gives way. A request's first 32 KiB are not counted: the bound on connections
-// covers those.
+// who holds most gives way. A request's first 32 KiB are not counted, which keeps most requests off
+// the lock. Nothing else bounds the requests whose bodies are awaited, so past an allowance for
+// each thread those count in full.
 #pragma once
 
 #include <functional>
@@ -30,6 +31,10 @@ class BufferBudget {
 
     // False, with nothing changed, if there is no room. Shrinking always succeeds.
     [[nodiscard]] bool resize(std::size_t bytes, const apf::Request& request, Need need);
+    // Whether the allowance covers this request, and `room` set aside for its body. If not, each
+    // `resize` adds what a request and its head may take. Either lasts until `stop_awaiting`.
+    [[nodiscard]] bool await_body(std::size_t room);
+    void stop_awaiting();
     [[nodiscard]] bool empty() const { return granted_ == 0; }
 
    private:
@@ -37,6 +42,8 @@ class BufferBudget {
     net::Loop& loop_;
     std::function<void()> evicted_;
     std::size_t granted_ = 0;
+    std::uint32_t allowed_ = 0;  // Of the thread's allowance.
+    std::uint32_t surcharge_ = 0;
     std::unique_ptr<Share> share_;
   };
 

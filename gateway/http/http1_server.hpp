@@ -28,6 +28,9 @@ class Http1Server final : public Http1Connection, public Inbound {
 
   [[nodiscard]] const Peer& peer() const override { return peer_; }
   [[nodiscard]] std::optional<Instant> idle_since() const override;
+  [[nodiscard]] bool only_awaits_bodies() const override {
+    return received_ == Progress::body && (handler_ == nullptr || sent_ == Progress::head);
+  }
   void give_way() override {
     on_broken("its place was needed");
     close();  // Now that its handler has let go, this disposes of it.

@@ -1,5 +1,7 @@
 #include "gateway/http/http2_connection.hpp"
 
+#include <algorithm>
+
 #include "gateway/http/http2_memory.hpp"
 
 namespace fairgate::http {
@@ -159,6 +161,12 @@ Http2Stream* Http2Connection::stream_of(nghttp2_session* session, std::int32_t i
 void Http2Connection::adopt(Http2Stream& stream) {
   streams_.push_back(stream);
   ++open_streams_;
+}
+
+bool Http2Connection::has_stream_past_its_upload() const {
+  return std::any_of(streams_.begin(), streams_.end(), [](const Http2Stream& stream) {
+    return !stream.closed_ && (stream.end_received_ || stream.sends_body_);
+  });
 }
 
 void Http2Connection::count_closed() {

@@ -38,6 +38,7 @@ class Http2Connection : public net::Resident, public net::Transport::Handler {
   virtual void on_over(std::string_view /*cause*/) {}  // Comes once, before the streams hear of it.
 
   [[nodiscard]] std::size_t open_streams() const { return open_streams_; }
+  [[nodiscard]] bool has_stream_past_its_upload() const;  // It has all its input, or is sending.
   [[nodiscard]] bool has_unsent() const { return transport_->unsent() > 0; }
   [[nodiscard]] bool is_encrypted() const { return transport_->tls() != nullptr; }
   [[nodiscard]] bool is_deaf() const { return deaf_; }  // It is ending, and reads no more.

@@ -18,6 +18,9 @@ class Http2Server final : public Http2Connection, public Inbound {
 
   [[nodiscard]] const Peer& peer() const override { return peer_; }
   [[nodiscard]] std::optional<Instant> idle_since() const override;
+  [[nodiscard]] bool only_awaits_bodies() const override {
+    return open_streams() > 0 && !has_stream_past_its_upload();
+  }
   void give_way() override { on_broken("its place was needed"); }
 
  private:

@@ -15,6 +15,8 @@ class Inbound {
   [[nodiscard]] virtual const Peer& peer() const = 0;
   // Nothing, while it has a request to answer or a reply to deliver. Part of a head is no request.
   [[nodiscard]] virtual std::optional<Instant> idle_since() const = 0;
+  // Whether it is busy only with requests that have not arrived whole, and sends no reply.
+  [[nodiscard]] virtual bool only_awaits_bodies() const = 0;
   // Closes it now, whatever it is doing.
   virtual void give_way() = 0;
 

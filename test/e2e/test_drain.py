@@ -190,7 +190,7 @@ def test_idle_connections_do_not_lock_probes_out_of_the_admin_listener(gateway):
 def test_requests_that_never_end_do_not_lock_probes_out_of_the_admin_listener(gateway):
     head = b"GET /livez HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
     with contextlib.ExitStack() as stack:
-        slow = [Client(gateway.admin_url, source="127.0.0.3") for _ in range(64)]
+        slow = [Client(gateway.admin_url, source=f"127.0.0.{3 + i % 2}") for i in range(64)]
         for client in slow:
             stack.callback(client.close)
             client.send(head)

@@ -46,5 +46,26 @@ TEST_CASE("when the buffers are full, the caller who holds most gives way") {
   CHECK(budget.held() == 0);
 }
 
+TEST_CASE("past a thread's allowance, a request counts for as long as its body is awaited") {
+  net::Loop loop;
+  BufferBudget budget;
+  budget.set_limit(mebibyte);
+  Holder late{budget, loop, "late"};
+  {
+    Holder early{budget, loop, "early"};
+    REQUIRE(early.claim.await_body(15 * mebibyte));
+    CHECK(early.hold(1));
+    CHECK(budget.held() == 0);
+
+    CHECK(!late.claim.await_body(mebibyte));
+    CHECK(late.hold(0));
+    CHECK(budget.held() == mebibyte / 16);
+    late.claim.stop_awaiting();
+    CHECK(late.hold(1));
+    CHECK(budget.held() == 0);
+  }
+  CHECK(late.claim.await_body(15 * mebibyte));
+}
+
 }  // namespace
 }  // namespace fairgate::admission
