@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from harness import http2
 from harness.client import Client
 from harness.client import request as encode_request
-from harness.waiting import wait_for
+from harness.waiting import PATIENCE, wait_for
 from harness.wire import Closed, Message
 from soak.traffic import Ending, Kind, Ledger, Manner, Request
 
-PATIENCE = 30  # seconds of silence, far past every timeout of the gateway
 PAUSE = 0.1  # the longest between two requests of a caller
 
 
@@ -39,7 +38,6 @@ class Http1Line:
         if self._client and not self._client.is_silent(0.001):
             self.close()
         self._client = self._wire = self._client or Client(self._listener.url, self._listener.tls)
-        self._wire.socket.settimeout(PATIENCE)
         fields = [*request.fields(), ("Content-Length", str(len(request.body())))]
         with contextlib.suppress(ConnectionError, ssl.SSLError):  # A refusal may have come.
             self._wire.send(encode_request(request.method, request.target, fields) + body)
@@ -152,7 +150,7 @@ class Http2Line:
     def _await(self, condition: Callable[[], bool]) -> None:
         stream = self._stream
         try:
-            wait_for(lambda: condition() or stream.is_broken(), "the gateway", PATIENCE)
+            wait_for(lambda: condition() or stream.is_broken(), "the gateway")
         except AssertionError:
             raise TimeoutError from None
         if not condition():
@@ -233,7 +231,6 @@ class Callers:
         while not self._done.wait(PAUSE):
             self.loiterers += 1
             with contextlib.closing(Client(chance.choice(self._listeners).url)) as client:
-                client.socket.settimeout(PATIENCE)
                 client.send(chance.choice([b"", b"\x16\x03\x01", b"GET / HT", b"\0\r\n\r\n"]))
                 client.read_to_close()
 

@@ -8,6 +8,7 @@ It needs valkey-server and valkey-cli, in FAIRGATE_PARTS or on PATH.
 
 import argparse
 import contextlib
+import os
 import random
 import shutil
 import sys
@@ -22,13 +23,15 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 sys.path += [str(TESTS), str(TESTS / "e2e")]
+os.environ.setdefault("FAIRGATE_PATIENCE", "40")  # Over a long run, a busy machine pauses for long.
 
 from harness import parts  # noqa: E402
 from harness.gateway import BINARY, assert_no_sanitizer_spoke  # noqa: E402
 from harness.limits import await_store  # noqa: E402
+from harness.waiting import PATIENCE  # noqa: E402
 from harness.wire import Closed  # noqa: E402
 from soak import books  # noqa: E402
-from soak.clients import PATIENCE, Callers  # noqa: E402
+from soak.clients import Callers  # noqa: E402
 from soak.faults import Faults  # noqa: E402
 from soak.outcomes import Outcomes  # noqa: E402
 from soak.rig import TIMEOUT, Rig  # noqa: E402
@@ -69,7 +72,8 @@ class Soak:
             running = [pool.submit(job, random.Random(f"{seed}/{i}")) for i, job in enumerate(jobs)]
             try:
                 while not any(job.done() for job in running) and (
-                    time.monotonic() < end or (time.monotonic() < end + 60 and self._untried())
+                    time.monotonic() < end
+                    or (time.monotonic() < end + 3 * PATIENCE and self._untried())
                 ):
                     self._memory.append(self._rig.resident_kib())
                     time.sleep(0.25)
@@ -126,7 +130,7 @@ class Soak:
 
     def _expect(self, claim: str, check: Callable[[], list[str]]) -> None:
         """What is on its way to the store or the disk has some time to get there."""
-        deadline = time.monotonic() + 15
+        deadline = time.monotonic() + PATIENCE
         while (wrong := check()) and time.monotonic() < deadline:
             time.sleep(0.2)
         self.problems[f"not true: {claim}"] = wrong

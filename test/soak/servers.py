@@ -16,14 +16,12 @@ from soak.traffic import ID, Kind, Ledger, Request, Script
 
 PACE = 0.02  # seconds of work on a request, and between the parts of a watch or a stream
 PARTS = 6
-PATIENCE = 30
 
 
 class Http1Reply:
     def __init__(self, call: Call) -> None:
         self._call, self._wire = call, call.wire
         self._is_tunnel = "Upgrade" in call.request
-        self._wire.socket.settimeout(PATIENCE)
 
     def request_body(self) -> bytes:
         return self._call.body()
@@ -55,7 +53,7 @@ class Http2Reply:
         self._stream = stream
 
     def request_body(self) -> bytes:
-        wait_for(lambda: self._stream.ended or self._stream.is_broken(), "a body", PATIENCE)
+        wait_for(lambda: self._stream.ended or self._stream.is_broken(), "a body")
         if not self._stream.ended:
             raise Closed
         return bytes(self._stream.body)
@@ -78,7 +76,7 @@ class Http2Reply:
         self._stream.send(b"", end=True)
 
     def hang(self) -> None:
-        wait_for(self._stream.is_broken, "the gateway to give up", PATIENCE)
+        wait_for(self._stream.is_broken, "the gateway to give up")
 
     def die(self) -> None:
         self._stream.reset(http2.INTERNAL_ERROR)

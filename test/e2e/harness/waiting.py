@@ -1,12 +1,14 @@
 """Waiting for a condition instead of sleeping."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
 
-PATIENCE = 10.0  # seconds before something that should happen counts as never happening
+# Seconds before something that should happen counts as never happening.
+PATIENCE = float(os.environ.get("FAIRGATE_PATIENCE", 10))
 GLANCE = 0.2  # seconds spent watching for something that should not happen
 
 
