@@ -17,8 +17,8 @@ constexpr std::size_t waiting_lines = 8192;
 
 struct Writer {
   Format format;
-  std::shared_ptr<spdlog::details::thread_pool> thread;
   std::shared_ptr<spdlog::async_logger> logger;
+  std::shared_ptr<spdlog::details::thread_pool> thread;  // Joined before the logger goes.
 };
 std::unique_ptr<Writer> writer;
 
@@ -39,7 +39,7 @@ Session::Session(Format format, Level least) {
                           ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":%v})"
                           : "%Y-%m-%dT%H:%M:%S.%eZ %-7l %v",
                       spdlog::pattern_time_type::utc);
-  writer = std::make_unique<Writer>(Writer{format, std::move(thread), std::move(logger)});
+  writer = std::make_unique<Writer>(Writer{format, std::move(logger), std::move(thread)});
 }
 
 Session::~Session() { writer.reset(); }

@@ -111,8 +111,8 @@ void append_refuser(Members& members, const Outcome& outcome) {
 }  // namespace
 
 struct AccessLog::Sink {
-  std::shared_ptr<spdlog::details::thread_pool> thread;
   std::shared_ptr<spdlog::async_logger> logger;
+  std::shared_ptr<spdlog::details::thread_pool> thread;  // Joined before the logger goes.
 };
 
 AccessLog::AccessLog(const std::string& path) : sink_{std::make_unique<Sink>()} {
