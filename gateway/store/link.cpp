@@ -130,7 +130,7 @@ void Link::on_hello(std::string_view reply, Instant sent) {
   connection_->before_stop([this] {
     while (!arrears_.empty()) send_batch();
   });
-  send_batch();
+  send_batch(totals_heard());
   flush();
 }
 
@@ -161,9 +161,10 @@ void Link::drop_connection() {
 
 void Link::catch_up(std::int64_t last_applied) {
   for (const Batch& batch : unanswered_) {
-    if (batch.number <= last_applied) continue;
+    // What was applied is only asked about, so that it is known if the store should lose it.
+    const bool applied = batch.number <= last_applied;
     for (const Entry& change : std::span{batch.entries}.first(batch.groups.front().size)) {
-      arrears_.add(change.counter, 0, change.spent);
+      arrears_.add(change.counter, 0, applied ? 0 : change.spent);
     }
   }
   unanswered_.clear();
@@ -175,6 +176,19 @@ void Link::catch_up(std::int64_t last_applied) {
     });
   });
   if (restores_ && last_applied < 0) shards_to_restore_ = quotas_.size() * Meter::shard_count;
+}
+
+std::vector<Entry> Link::totals_heard() const {
+  std::vector<Entry> totals;
+  for (const Heard& heard : heard_) {
+    for (const Entry& entry : heard.entries) {
+      if (!entry.counter.measure->is(Kind::quota)) continue;
+      totals.push_back({.counter = entry.counter,
+                        .settled = entry.settled,
+                        .settled_as_of = entry.settled_as_of});
+    }
+  }
+  return totals;
 }
 
 // An entry that changes nothing still carries what was settled.
@@ -204,16 +218,18 @@ void Link::flush() {
   while (!waiting_.empty()) send_batch();
 }
 
-void Link::send_batch() {
+void Link::send_batch(std::vector<Entry> totals) {
+  const std::size_t total_count = totals.size();
   Batch& batch = unanswered_.emplace_back();
   batch.number = ++batches_;
+  batch.entries = std::move(totals);
   arrears_.take(batch_limit, batch.entries);
   batch.groups.push_back({Action::change, batch.entries.size()});
   while (!waiting_.empty() && batch.groups.size() <= batch_limit) {
     add_group(batch, waiting_.front());
   }
   books_.locked([&] {
-    for (Entry& entry : batch.entries) {
+    for (Entry& entry : std::span{batch.entries}.subspan(total_count)) {
       if (!entry.counter.measure->is(Kind::quota)) continue;
       if (const ratelimit::Counter* known = local_counter(entry.counter)) {
         entry.settled = known->settled;
@@ -268,15 +284,18 @@ void Link::on_reply(std::string_view reply) {
     answer(still_waits ? &batch.askers.front() : nullptr, action, entries.first(size), results);
     entries = entries.subspan(size);
   }
+  while (!heard_.empty() && heard_.front().last_sent < batch.number) heard_.pop_front();
+  if (!quotas_.empty()) heard_.push_back({batches_, std::move(batch.entries)});
   unanswered_.pop_front();
   flusher_.this_turn();
 }
 
-void Link::learn(const Batch& batch, Unpacker results, ratelimit::WallTime time) {
+void Link::learn(Batch& batch, Unpacker results, ratelimit::WallTime time) {
   books_.locked([&] {
-    for (const Entry& entry : batch.entries) {
+    for (Entry& entry : batch.entries) {
       static_cast<void>(results.number());
-      const double settled = results.number();
+      const double settled = entry.settled = results.number();
+      entry.settled_as_of = time.time_since_epoch();
       const policy::Measure& measure = *entry.counter.measure;
       ratelimit::Counter* known = measure.is(Kind::quota) ? local_counter(entry.counter) : nullptr;
       if (known == nullptr || settled < known->settled) continue;

@@ -74,6 +74,12 @@ class Link {
     std::vector<Entry> entries;
     net::List<Asker, Asker> askers;
   };
+  // An answer's entries, with what the store said was settled. If it lost its data just afterwards,
+  // another worker may restore an older total first, so they are told to the next connection too.
+  struct Heard {
+    std::int64_t last_sent = 0;  // The answer to any later batch shows that nothing was lost.
+    std::vector<Entry> entries;
+  };
 
   void on_timer();
   void connect();
@@ -81,13 +87,14 @@ class Link {
   void on_failure(std::string_view cause);
   void drop_connection();
   void catch_up(std::int64_t last_applied);
+  [[nodiscard]] std::vector<Entry> totals_heard() const;
   void restore_some();
 
   void flush();
-  void send_batch();
+  void send_batch(std::vector<Entry> totals = {});
   void add_group(Batch& batch, Asker& asker);
   void on_reply(std::string_view reply);
-  void learn(const Batch& batch, Unpacker results, ratelimit::WallTime time);
+  void learn(Batch& batch, Unpacker results, ratelimit::WallTime time);
   void answer(Asker* asker, Action action, std::span<const Entry> entries, Unpacker& results);
   [[nodiscard]] ratelimit::Moment moment() const;
   [[nodiscard]] ratelimit::Counter* local_counter(const CounterId& counter) const;
@@ -110,6 +117,7 @@ class Link {
 
   net::List<Asker, Asker> waiting_;
   std::deque<Batch> unanswered_;  // After a failure, until it is known which were applied.
+  std::deque<Heard> heard_;
   Arrears arrears_;
   std::size_t shards_to_restore_ = 0;  // Of all `quotas_`.
   std::string packed_;

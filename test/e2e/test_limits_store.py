@@ -23,7 +23,8 @@ from harness.limits import (
     used,
 )
 from harness.objects import TRUST_LOOPBACK, backend, caller, settings
-from harness.waiting import wait_for
+from harness.tap import Tap
+from harness.waiting import GLANCE, wait_for
 
 
 @pytest.fixture
@@ -120,6 +121,35 @@ def test_a_frozen_store_holds_up_one_request_only(replicas, upstream, valkey, on
     await_store(gateway, other)
     assert statuses(other, 21) == [200] * (20 - share) + [429] * (1 + share)
     assert [row["used"] for row in other.admin("/usage").json()["limits"]] == [20, 20]
+
+
+def test_a_late_settlement_is_not_hidden_by_a_timely_batch_behind_it(replicas, upstream, valkey):
+    [gateway] = replicas(1, shared(quota=monthly(5)), timeout="1900ms")
+    client, call = gateway.start("GET", "/", caller("alice")), upstream.take()
+    with valkey.frozen():  # The lease's renewal follows a second later, and is still in time.
+        call.reply()
+        assert client.reply().status == 200
+        await_store(gateway, up=False)
+        time.sleep(GLANCE)
+    await_store(gateway)
+    await_used(gateway, {"alice": 1})
+
+
+@pytest.mark.threaded
+def test_a_total_that_is_heard_after_the_store_has_lost_it_is_restored(replicas, upstream, valkey):
+    with contextlib.closing(Tap(valkey.port)) as tap:
+        url = f"redis://127.0.0.1:{tap.port}"
+        [gateway] = replicas(1, shared(quota=monthly(9)), "--threads", "2", url=url)
+        client, call = gateway.start("GET", "/", caller("alice")), upstream.take()
+        with tap.holding_replies_to(b"alice"):
+            call.reply()
+            assert client.reply().status == 200
+            await_used(gateway, {"alice": 1})
+            valkey.ask("FLUSHALL")
+            upstream.answer_all()
+            assert statuses(gateway, 3) == [200] * 3  # on the other thread
+            wait_for(lambda: used(gateway).get("alice", 0) >= 3, "the settlements")
+        await_used(gateway, {"alice": 4})
 
 
 def test_a_store_that_comes_back_empty_gives_no_fresh_quota(replicas, upstream, valkey):

@@ -10,7 +10,7 @@ from functools import partial
 
 from harness.limits import reload
 from harness.waiting import wait_for
-from soak.rig import Rig
+from soak.rig import THREADS, Rig
 from soak.servers import Server
 
 OUTAGE = 0.7  # seconds, which is longer than the store's timeout
@@ -30,7 +30,7 @@ class Faults:
             ("invalid reloads", self._reload_invalid),
             ("store killed", self._kill_store),
             ("store frozen", self._freeze_store),
-            ("store flushed", partial(self._rig.store.ask, "FLUSHALL")),
+            ("store flushed", self._flush_store),
             ("store hung up", partial(self._rig.store.ask, "CLIENT", "KILL", "TYPE", "normal")),
         ]
         for backend, servers in self._rig.servers.items():
@@ -55,7 +55,18 @@ class Faults:
         wait_for(lambda: not gateway.metrics().total(in_force), "the reload to fail")
         self._reload()
 
+    def _await_links(self) -> None:
+        """Only the store knows what became of a batch whose answer was lost. If it loses its data
+        before it has been asked, no count can be exact."""
+        ask = self._rig.store.ask
+        wait_for(lambda: ask("CLIENT", "LIST").count("cmd=evalsha") >= THREADS, "every thread")
+
+    def _flush_store(self) -> None:
+        self._await_links()
+        self._rig.store.ask("FLUSHALL")
+
     def _kill_store(self) -> None:
+        self._await_links()
         self._rig.store.kill()
         time.sleep(OUTAGE)
         self._rig.store.start()

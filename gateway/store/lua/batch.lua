@@ -15,7 +15,12 @@ local function is_alive(holder)
   return alive[holder]
 end
 if not is_alive(me) then return redis.error_reply('NOLEASE it has lost its data, or our lease') end
-if now > tonumber(ARGV[4]) then return redis.error_reply('LATE it did not answer in time') end
+-- Once a batch is late, so are those behind it: the worker takes all up to `done` as applied.
+local lease = lease_name(ARGV[1])
+if now > tonumber(ARGV[4]) or redis.call('HGET', lease, 'late') == ARGV[2] then
+  redis.call('HSET', lease, 'late', ARGV[2])
+  return redis.error_reply('LATE it did not answer in time')
+end
 renew(ARGV[1], ARGV[2], ARGV[3])
 
 local function drop_dead_holders(counter)
