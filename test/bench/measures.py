@@ -68,6 +68,13 @@ def cpu_per_tls_request(rig: Rig, servers: Mapping[str, Server], *flags: str) ->
     return Figures.of(rig.take_turns(servers, measure))
 
 
+def send_every_key(rig: Rig, server: Server, traffic: Traffic) -> None:
+    with connected(rig, server, traffic) as load:
+        unsent = traffic.keys
+        while unsent:
+            unsent -= load.run(requests=unsent).completed
+
+
 def flood_rounds(rig: Rig) -> int:
     return math.ceil(rig.settings.rounds / 3)
 

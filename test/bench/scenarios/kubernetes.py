@@ -84,10 +84,10 @@ def list_flood(rig: Rig) -> Iterator[Row]:
     p99 = figures(turns, lambda each: each.p99 * 1e3)
     yield figures(turns, lambda each: each.gets).row("Quiet GETs")
     yield p99.row("Quiet caller's p99", "ms")
-    yield figures(turns, lambda each: 100 * each.cores).row("Apiserver's CPU", "%")
-    yield figures(turns, lambda each: each.peak_bytes / 2**20).row("Its peak memory", "MiB")
     best = min(p99.keys() - {DIRECT}, key=lambda name: p99[name].median)
     yield p99.ratio(best, DIRECT, goal=at_most(0.5))
+    yield figures(turns, lambda each: 100 * each.cores).row("Apiserver's CPU", "%")
+    yield figures(turns, lambda each: each.peak_bytes / 2**20).row("Its peak memory", "MiB")
 
 
 def turn(rig: Rig, cluster: Cluster, url: str, noisy: str, quiet: str) -> Turn:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from figures import Finding, Row, Series, at_least, at_most
 from limited import AMPLE, limited
 from load import KEY, Traffic, connected, request
-from measures import costs, cpu_per_request, figures, per_request, sending
+from measures import costs, cpu_per_request, figures, per_request, send_every_key, sending
 from proxies import fairgate, nginx, rate_limit
-from rig import BrokenRun, Rig, program
+from rig import Rig, program
 from scenarios.proxy import SMALL
 from upstreams import KIB, upstream
 
@@ -60,9 +60,7 @@ def keys(rig: Rig) -> Iterator[Row]:
     baseline = fairgate(rig, origin)
     with connected(rig, baseline, one) as load:
         load.warm_up()
-    with connected(rig, many_keys, many) as load:
-        if load.run(requests=MILLION).completed < MILLION:
-            raise BrokenRun("time ran out before every key had been sent")
+    send_every_key(rig, many_keys, many)
     grown = many_keys.memory_bytes() - baseline.memory_bytes()
     cpu = cpu_per_request(rig, {"one key": (few_keys, many), "a million keys": (many_keys, many)})
     yield cpu.row("CPU per request", "µs")

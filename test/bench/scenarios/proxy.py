@@ -137,7 +137,8 @@ def connections(rig: Rig) -> Iterator[Row]:
 
 
 def handshakes(rig: Rig) -> Iterator[Row]:
-    """The same over TLS 1.3, with a full handshake each time: X25519, and a P-256 certificate."""
+    """The same over TLS 1.3, with a full handshake each time and a P-256 certificate. Each proxy
+    issues its default number of session tickets, and none is used."""
     # A count, as h2load may never end a timed run while it is connecting.
     count = 32 + round(1000 * rig.settings.seconds)
     flags = "--h1", "--clients=32", f"--requests={count}", "--header=Connection: close"

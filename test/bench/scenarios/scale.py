@@ -15,7 +15,7 @@ from harness.objects import FLOWCONTROL, Object, make
 from harness.waiting import wait_for
 from limited import limited
 from load import CONFIGMAP, KEY, Result, Traffic, connected, request
-from measures import cpu_per_request, figures, flood_rounds, sending
+from measures import cpu_per_request, figures, flood_rounds, send_every_key, sending
 from proxies import GROUP, PLAIN_PATH, manifests, tenant, user_of
 from rig import BrokenRun, Command, Rig, Server
 from scenarios.proxy import SMALL
@@ -61,9 +61,7 @@ def wait_until_idle(server: Server) -> None:
 
 def meet_all(rig: Rig, server: Server, traffic: Traffic) -> None:
     wait_until_idle(server)
-    with connected(rig, server, traffic) as load:
-        if load.run(requests=traffic.keys).completed < traffic.keys:
-            raise BrokenRun("time ran out before every tenant had called")
+    send_every_key(rig, server, traffic)
 
 
 def schemas(rig: Rig) -> Iterator[Row]:
