@@ -17,9 +17,7 @@ add_subdirectory(config)
 add_subdirectory(gateway)
 add_subdirectory(simulate)
 add_subdirectory(cmd)
-# The request path crosses many small files, so it is optimised as a whole.
-set_target_properties(apf ratelimit policy gateway fairgate PROPERTIES
-                      INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
+include(cmake/request_path.cmake)
 include(cmake/packaging.cmake)
 if(BUILD_TESTING)
   add_subdirectory(test)

@@ -1,1 +1,1 @@
-fairgate_library(apf PRIVATE OpenSSL::Crypto PkgConfig::xxhash)
+fairgate_library(apf PUBLIC Boost::headers PRIVATE OpenSSL::Crypto PkgConfig::xxhash)

@@ -23,15 +23,6 @@ std::string_view without_scheme(std::string_view name, std::string_view value) {
   return name.ends_with("authorization") ? value.substr(value.find_last_of(" \t") + 1) : value;
 }
 
-void append_header(std::string_view name, const Request& request, std::string& out) {
-  const std::string_view value = request.header(name).value_or("");
-  if (value.empty() || !may_carry_credentials(name)) {
-    out += value;
-  } else {
-    append_fingerprint(without_scheme(name, value), out);
-  }
-}
-
 std::string_view first_group(const Request& request, std::string_view prefix) {
   std::string_view first;
   for (const std::string& group : request.groups) {
@@ -42,27 +33,35 @@ std::string_view first_group(const Request& request, std::string_view prefix) {
 
 }  // namespace
 
-void append_value(const Dimension& dimension, const Request& request, std::string& out) {
+std::optional<std::string_view> plain_value(const Dimension& dimension, const Request& request) {
   switch (dimension.kind) {
     case Dimension::Kind::user:
-      out += request.user;
-      if (request.anonymous() && !request.address.empty()) out.append("@").append(request.address);
-      break;
+      if (request.anonymous() && !request.address.empty()) return std::nullopt;
+      return request.user;
     case Dimension::Kind::group:
-      out += first_group(request, dimension.argument);
-      break;
+      return first_group(request, dimension.argument);
     case Dimension::Kind::namespace_name:
-      out += request.namespace_name;
-      break;
+      return request.namespace_name;
     case Dimension::Kind::model:
-      out += request.model;
-      break;
+      return request.model;
     case Dimension::Kind::address:
-      out += request.address;
-      break;
+      return request.address;
     case Dimension::Kind::header:
-      append_header(dimension.argument, request, out);
       break;
+  }
+  const std::string_view value = request.header(dimension.argument).value_or("");
+  if (!value.empty() && may_carry_credentials(dimension.argument)) return std::nullopt;
+  return value;
+}
+
+void append_value(const Dimension& dimension, const Request& request, std::string& out) {
+  if (const auto plain = plain_value(dimension, request)) {
+    out += *plain;
+  } else if (dimension.kind == Dimension::Kind::user) {
+    out.append(request.user).append("@").append(request.address);
+  } else {
+    const std::string_view name = dimension.argument;
+    append_fingerprint(without_scheme(name, request.header(name).value_or("")), out);
   }
 }
 

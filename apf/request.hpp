@@ -65,6 +65,10 @@ struct Dimension {
 // whose name suggests a credential gives its fingerprint.
 void append_value(const Dimension& dimension, const Request& request, std::string& out);
 
+// The same value, if the request holds it just as it is.
+[[nodiscard]] std::optional<std::string_view> plain_value(const Dimension& dimension,
+                                                          const Request& request);
+
 struct HeaderMatch {
   std::string name;  // In lower case.
   std::string value;

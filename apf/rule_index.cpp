@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace fairgate::apf {
 namespace {
@@ -248,38 +249,63 @@ void RuleIndex::Dictionary::add_all(std::string_view text, Terms& terms) const {
   add_prefixes(text, terms);
 }
 
-// The result is the thread's own, reused so that a request allocates nothing.
-const RuleIndex::Facts& RuleIndex::facts_of(const Request& request) const {
-  thread_local Facts facts;
-  thread_local std::string joined;
-  for (Terms& terms : facts) terms.clear();
-
-  Terms& caller = facts[at(Facet::subject)];
-  users_.add_all(request.user, caller);
-  for (const std::string& group : request.groups) groups_.add_exact(group, caller);
-  sort_unique(caller);
-  facts[at(Facet::kind)].push_back(request.is_resource ? is_resource : is_non_resource);
-  verbs_.add_exact(request.verb, facts[at(Facet::verb)]);
-  if (request.is_resource) {
-    std::string_view resource = request.resource;
-    if (!request.subresource.empty()) {
-      resource = joined.assign(resource).append("/").append(request.subresource);
-    }
-    api_groups_.add_exact(request.api_group, facts[at(Facet::api_group)]);
-    resources_.add_exact(resource, facts[at(Facet::resource)]);
-    namespaces_.add_exact(request.namespace_name, facts[at(Facet::scope)]);
-    if (!request.namespace_name.empty()) facts[at(Facet::scope)].push_back(in_a_namespace);
-  } else {
-    paths_.add_all(request.path, facts[at(Facet::path)]);
+void RuleIndex::add_terms(Facet facet, const Request& request, Terms& terms) const {
+  switch (facet) {
+    case Facet::subject:
+      users_.add_all(request.user, terms);
+      for (const std::string& group : request.groups) groups_.add_exact(group, terms);
+      return sort_unique(terms);
+    case Facet::kind:
+      return terms.push_back(request.is_resource ? is_resource : is_non_resource);
+    case Facet::verb:
+      return verbs_.add_exact(request.verb, terms);
+    case Facet::api_group:
+      return api_groups_.add_exact(request.api_group, terms);
+    case Facet::resource:
+      if (request.subresource.empty()) return resources_.add_exact(request.resource, terms);
+      return resources_.add_exact(
+          std::string{request.resource}.append("/").append(request.subresource), terms);
+    case Facet::scope:
+      if (!request.namespace_name.empty()) terms.push_back(in_a_namespace);
+      return namespaces_.add_exact(request.namespace_name, terms);
+    case Facet::path:
+      return paths_.add_all(request.path, terms);
+    case Facet::model:
+      return models_.add_all(request.model, terms);
+    case Facet::header:
+      for (const auto& [name, values] : headers_) {
+        if (const auto value = request.header(name)) values.add_exact(*value, terms);
+      }
   }
-  models_.add_all(request.model, facts[at(Facet::model)]);
-  for (const auto& [name, values] : headers_) {
-    if (const auto value = request.header(name)) values.add_exact(*value, facts[at(Facet::header)]);
-  }
-  return facts;
 }
 
-std::optional<std::size_t> RuleIndex::Clause::failing_facet(const Facts& facts) const {
+// The terms that are true of one request. A facet's are looked up when a clause first asks for
+// them, into lists of the thread's own, so a thread has one Facts at a time.
+class RuleIndex::Facts {
+ public:
+  Facts(const RuleIndex& index, const Request& request) : index_{index}, request_{request} {}
+
+  const Terms& operator[](std::size_t facet) {
+    if (!std::exchange(known_[facet], true)) {
+      terms_[facet].clear();
+      index_.add_terms(static_cast<Facet>(facet), request_, terms_[facet]);
+    }
+    return terms_[facet];
+  }
+
+ private:
+  static std::array<Terms, facet_count>& thread_lists() {
+    thread_local std::array<Terms, facet_count> lists;
+    return lists;
+  }
+
+  const RuleIndex& index_;
+  const Request& request_;
+  std::array<Terms, facet_count>& terms_ = thread_lists();
+  std::array<bool, facet_count> known_{};
+};
+
+std::optional<std::size_t> RuleIndex::Clause::failing_facet(Facts& facts) const {
   for (std::size_t facet = 0; facet < facet_count; ++facet) {
     if (any_of[facet] != nullptr && !intersect(*any_of[facet], facts[facet])) return facet;
   }
@@ -287,9 +313,7 @@ std::optional<std::size_t> RuleIndex::Clause::failing_facet(const Facts& facts) 
 }
 
 // Lowers `best` to the position of the first clause that the facts lead to and that is accepted.
-template <class Accept>
-void RuleIndex::search(const Node& node, const Facts& facts, std::size_t& best,
-                       const Accept& accept) const {
+void RuleIndex::search(const Node& node, auto& facts, std::size_t& best, const auto& accept) const {
   for (const std::uint32_t clause : node.clauses) {
     if (clause >= best) return;
     if (accept(clauses_[clause])) best = clause;
@@ -303,7 +327,7 @@ void RuleIndex::search(const Node& node, const Facts& facts, std::size_t& best,
 }
 
 std::optional<std::size_t> RuleIndex::first_match(const Request& request) const {
-  const Facts& facts = facts_of(request);
+  Facts facts{*this, request};
   std::size_t best = clauses_.size();
   search(*root_, facts, best, [&](const Clause& clause) { return !clause.failing_facet(facts); });
   return best < clauses_.size() ? std::optional{clauses_[best].rank} : std::nullopt;
@@ -319,7 +343,7 @@ std::span<const RuleIndex::Clause> RuleIndex::clauses_of(std::size_t rank) const
 }
 
 std::optional<Facet> RuleIndex::miss(std::size_t rank, const Request& request) const {
-  const Facts& facts = facts_of(request);
+  Facts facts{*this, request};
   std::size_t furthest = 0;
   for (const Clause& clause : clauses_of(rank)) {
     const std::optional<std::size_t> facet = clause.failing_facet(facts);
@@ -356,7 +380,7 @@ std::optional<std::vector<std::size_t>> RuleIndex::covering(std::size_t rank) co
   const std::span<const Clause> own = clauses_of(rank);
   std::vector<std::size_t> ranks;
   for (const Clause& narrow : own) {
-    Facts example;
+    std::array<Terms, facet_count> example;
     for (std::size_t facet = 0; facet < facet_count; ++facet) {
       const Terms* terms = narrow.any_of[facet];
       if (terms != nullptr && !terms->empty()) add_implied(terms->front(), example[facet]);

@@ -6,6 +6,8 @@
 // into a decision tree. Immutable once built.
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -51,17 +53,19 @@ class RuleIndex {
   static constexpr std::size_t facet_count = static_cast<std::size_t>(Facet::header) + 1;
   using Term = std::uint32_t;
   using Terms = std::vector<Term>;
-  using Facts = std::array<Terms, facet_count>;  // The terms that are true of one request.
   using Positions = std::vector<std::uint32_t>;  // In `clauses_`, ascending.
 
+  class Facts;
+
   struct TextHash {
+    using is_avalanching = void;
     std::size_t operator()(std::string_view text) const noexcept;
   };
 
   // The terms of one text field.
   struct Dictionary {
-    std::unordered_map<std::string_view, Term, TextHash> exact;
-    std::unordered_map<std::string_view, Term, TextHash> prefixes;
+    boost::unordered_flat_map<std::string_view, Term, TextHash> exact;
+    boost::unordered_flat_map<std::string_view, Term, TextHash> prefixes;
     std::vector<std::size_t> prefix_lengths;  // Ascending.
 
     void add_exact(std::string_view text, Terms& terms) const;
@@ -78,14 +82,14 @@ class RuleIndex {
     std::size_t rank = 0;
     std::array<const Terms*, facet_count> any_of{};  // Sorted; null leaves the facet open.
 
-    [[nodiscard]] std::optional<std::size_t> failing_facet(const Facts& facts) const;
+    [[nodiscard]] std::optional<std::size_t> failing_facet(Facts& facts) const;
   };
 
   // A leaf has clauses; any other node has children by term, and one for the clauses left open.
   struct Node {
     Positions clauses;
     std::size_t facet = 0;
-    std::unordered_map<Term, const Node*> by_term;
+    boost::unordered_flat_map<Term, const Node*> by_term;
     const Node* open = nullptr;
   };
 
@@ -103,10 +107,9 @@ class RuleIndex {
   [[nodiscard]] std::optional<std::size_t> best_facet(const Positions& clauses, double budget,
                                                       unsigned used_facets) const;
 
-  [[nodiscard]] const Facts& facts_of(const Request& request) const;
+  void add_terms(Facet facet, const Request& request, Terms& terms) const;
   [[nodiscard]] std::span<const Clause> clauses_of(std::size_t rank) const;
-  template <class Accept>
-  void search(const Node& node, const Facts& facts, std::size_t& best, const Accept& accept) const;
+  void search(const Node& node, auto& facts, std::size_t& best, const auto& accept) const;
   void add_implied(Term term, Terms& terms) const;
   [[nodiscard]] bool covers(const Clause& wide, const Clause& narrow) const;
 

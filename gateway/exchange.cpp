@@ -239,6 +239,13 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
   }
   set_aside_refusal_fields(*reply);
   send_reply_head(*reply);
+  if (!reply->content_length) travel_light();
+}
+
+// A stream may stay open for hours, beside thousands of others.
+void Exchange::travel_light() {
+  keep_only_logged_fields(*request_);
+  ticket_.forget_paid_limits();
 }
 
 void Exchange::open_tunnel(http::Head& reply) {
@@ -371,7 +378,7 @@ void Exchange::on_refused(const policy::Refusal& refusal) {
   outcome_.limit = refusal.limit;
   http::Head reply;
   describe_refusal(reply, refusal, call_);
-  answer(reply, policy::error_body(call_.dialect, refusal).append("\n"));
+  answer(reply, policy::error_body(call_.dialect, refusal));
 }
 
 // Only work on a model can be thrown away, and a whole reply that has begun needs no more of it.

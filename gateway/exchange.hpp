@@ -13,14 +13,12 @@
 #include "gateway/http/tunnel.hpp"
 #include "gateway/inference/catalog.hpp"
 #include "gateway/inference/metering.hpp"
-#include "gateway/net/recycled.hpp"
 #include "gateway/upstream/relay.hpp"
 #include "gateway/worker.hpp"
 
 namespace fairgate::gateway {
 
 class Exchange final : public net::Resident,
-                       public net::Recycled<Exchange>,
                        public http::Stream::Handler,
                        admission::Ticket::Holder,
                        cluster::Watch::Listener,
@@ -51,6 +49,7 @@ class Exchange final : public net::Resident,
   void forward();
   void on_body_sent() override;
   void on_reply_head(http::HeadPtr reply) override;
+  void travel_light();
   void open_tunnel(http::Head& reply);
   void on_reply_data(std::string_view data) override;
   void on_drained() override;

@@ -110,6 +110,11 @@ void replace_key(http::Head& request, std::string_view authorization) {
   }
 }
 
+void keep_only_logged_fields(http::Head& request) {
+  const Field* audit_id = request.find(Name::audit_id);
+  request.fields = audit_id != nullptr ? std::vector{*audit_id} : std::vector<Field>{};
+}
+
 void set_aside_refusal_fields(http::Head& reply) {
   for (Field& field : reply.fields) {
     if (field.id == Name::x_fairgate_rejected)

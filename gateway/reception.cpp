@@ -40,7 +40,7 @@ class TurnAway final : public net::Resident, public http::Stream::Handler {
  private:
   void on_head(http::HeadPtr /*head*/) override {
     const policy::Refusal refusal = too_many_connections();
-    const std::string body = policy::error_body(dialect_, refusal).append("\n");
+    const std::string body = policy::error_body(dialect_, refusal);
     policy::Call call;
     call.dialect = dialect_;
     http::Head reply;

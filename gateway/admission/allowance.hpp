@@ -4,14 +4,13 @@
 
 #include "gateway/admission/books.hpp"
 #include "gateway/net/loop.hpp"
-#include "gateway/net/recycled.hpp"
 #include "gateway/policy/limits/bill.hpp"
 #include "gateway/policy/limits/words.hpp"
 #include "gateway/store/link.hpp"
 
 namespace fairgate::admission {
 
-class Allowance final : public net::Recycled<Allowance>, store::Link::Asker {
+class Allowance final : store::Link::Asker {
  public:
   class Owner {
    public:
@@ -34,6 +33,7 @@ class Allowance final : public net::Recycled<Allowance>, store::Link::Asker {
   // With no tokens, the call was never forwarded. The owner hears nothing more.
   void settle(std::optional<std::int64_t> tokens);
 
+  [[nodiscard]] bool is_paid() const { return bill_.is_paid(); }
   void add_fields(const policy::AddField& add) const { add_limit_fields(bill_, decided_, add); }
 
  private:

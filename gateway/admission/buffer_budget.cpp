@@ -18,8 +18,8 @@ std::size_t counted(std::size_t bytes) {
 
 }  // namespace
 
-BufferBudget::Claim::Claim(BufferBudget& budget, net::Loop& loop, std::function<void()> evicted)
-    : budget_{budget}, loop_{loop}, evicted_{std::move(evicted)} {}
+BufferBudget::Claim::Claim(BufferBudget& budget, net::Loop& loop, net::Callback evicted)
+    : budget_{budget}, loop_{loop}, evicted_{evicted} {}
 
 BufferBudget::Claim::~Claim() {
   stop_awaiting();
@@ -30,7 +30,7 @@ bool BufferBudget::Claim::resize(std::size_t bytes, const apf::Request& request,
   const std::size_t wanted = counted(bytes + surcharge_);
   if (wanted == granted_) return true;
   if (!share_) {
-    share_ = std::make_unique<Share>(loop_, [this](int) { evicted_(); });
+    share_ = std::make_unique<Share>(loop_, evicted_);
     share_->mailbox.open();
     apf::append_value({apf::Dimension::Kind::user}, request, share_->caller);
   }
@@ -86,7 +86,7 @@ bool BufferBudget::evict_for(const std::string& caller, std::size_t growth) {
   Share& victim = largest->second.shares.back();
   record(victim, 0);
   victim.evicted = true;
-  victim.mailbox.address().send(0);
+  victim.mailbox.address().send();
   return true;
 }
 

@@ -4,7 +4,6 @@
 // each thread those count in full.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -26,7 +25,7 @@ class BufferBudget {
     enum class Need { essential, optional };
 
     // `evicted` is called if a caller who holds less needs the room. The request must then end.
-    Claim(BufferBudget& budget, net::Loop& loop, std::function<void()> evicted);
+    Claim(BufferBudget& budget, net::Loop& loop, net::Callback evicted);
     ~Claim();
 
     // False, with nothing changed, if there is no room. Shrinking always succeeds.
@@ -40,7 +39,7 @@ class BufferBudget {
    private:
     BufferBudget& budget_;
     net::Loop& loop_;
-    std::function<void()> evicted_;
+    net::Callback evicted_;
     std::size_t granted_ = 0;
     std::uint32_t allowed_ = 0;  // Of the thread's allowance.
     std::uint32_t surcharge_ = 0;
@@ -58,8 +57,7 @@ class BufferBudget {
   using Accounts = std::map<std::string, Account>;
 
   struct Share : net::ListHook<> {
-    Share(net::Loop& loop, std::function<void(int)> receiver)
-        : mailbox{loop, std::move(receiver)} {}
+    Share(net::Loop& loop, net::Callback receiver) : mailbox{loop, receiver} {}
     net::Mailbox mailbox;
     std::string caller;
     std::size_t bytes = 0;

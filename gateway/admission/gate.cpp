@@ -1,7 +1,6 @@
 #include "gateway/admission/gate.hpp"
 
 #include <random>
-#include <utility>
 #include <vector>
 
 namespace fairgate::admission {
@@ -14,14 +13,14 @@ void Gate::unlock_and_notify(net::Loop& loop) {
   if (sooner) alarm_ = due;
 
   // A visitor may be gone once the lock is released, so its address is copied before that.
-  thread_local std::vector<std::pair<net::Mailbox::Address, apf::Change::Kind>> letters;
+  thread_local std::vector<net::Mailbox::Address> letters;
   for (const apf::Change& change : changes_) {
-    letters.emplace_back(static_cast<Visitor*>(change.job)->mailbox, change.kind);
+    letters.push_back(static_cast<Visitor*>(change.job)->mailbox);
   }
   changes_.clear();
   lock_.unlock();
 
-  for (const auto& [address, kind] : letters) address.send(static_cast<int>(kind));
+  for (const net::Mailbox::Address& address : letters) address.send();
   letters.clear();
   if (sooner) {
     loop.run_at(due, [gate = weak_from_this(), &loop, due] {

@@ -11,7 +11,7 @@
 
 namespace fairgate::admission {
 
-// Every Stay in a Gate is one of these. Its mailbox receives an apf::Change::Kind.
+// Every Stay in a Gate is one of these. Its mailbox hears when the Gate has changed its state.
 struct Visitor : policy::Stay {
   net::Mailbox::Address mailbox;
 };

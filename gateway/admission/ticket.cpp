@@ -11,7 +11,7 @@ Ticket::Ticket(net::Loop& loop, store::Link& link, Holder& holder)
     : loop_{loop},
       link_{link},
       holder_{holder},
-      mailbox_{loop, [this](int) { on_news(); }},
+      mailbox_{loop, [this] { on_news(); }},
       timer_{loop, [this] { on_wait_over(); }} {
   visitor_.mailbox = mailbox_.address();
 }
@@ -69,15 +69,19 @@ void Ticket::on_allowed() {
 
 void Ticket::describe_limits(http::Head& reply) const {
   if (!allowance_) return;
-  allowance_->add_fields([&reply](std::string_view name, std::string_view value) {
-    // The standard's fields are lists, which an upstream's items may join. The others are not.
-    if (!name.starts_with("RateLimit")) {
-      std::erase_if(reply.fields, [name](const http::Field& theirs) {
-        return same_ignoring_case(theirs.name, name);
+  allowance_->add_fields([&reply](const policy::LimitField& field) {
+    using Kind = policy::LimitField::Kind;
+    if (field.kind == Kind::single) {
+      std::erase_if(reply.fields, [&field](const http::Field& theirs) {
+        return same_ignoring_case(theirs.name, field.name);
       });
     }
-    reply.add_copy(name, value);
+    reply.add(field.name, field.kind == Kind::fixed_list ? field.value : reply.keep(field.value));
   });
+}
+
+void Ticket::forget_paid_limits() {
+  if (allowance_ && allowance_->is_paid()) allowance_.reset();
 }
 
 // ---- Seats ----
@@ -171,6 +175,7 @@ void Ticket::requeue() {
 }
 
 std::int64_t Ticket::weighed_tokens() const {
+  if (tokens_ == policy::Tokens{}) return 0;
   return weigh(tokens_, entrance_->backend.settings.token_cost);
 }
 

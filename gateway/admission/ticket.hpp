@@ -69,6 +69,8 @@ class Ticket : Allowance::Owner {
 
   // Adds the fields that say what is left of the limits.
   void describe_limits(http::Head& reply) const;
+  // Once a reply has been described: frees the limits, if nothing can change what they charge.
+  void forget_paid_limits();
   [[nodiscard]] Duration waited() const { return waited_; }
   [[nodiscard]] std::int32_t seats() const { return seats_; }  // Asked for, or once held.
   [[nodiscard]] const policy::Tokens& tokens() const { return tokens_; }

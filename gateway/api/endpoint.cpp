@@ -117,7 +117,7 @@ class Call final : public http::Responder, public net::ListHook<Call> {
                                      user = user_, result = result_, address = mailbox_.address()] {
       *result = endpoint.keeper_.write(asked, user);
       --endpoint.writes_;
-      endpoint.threads_.when_in_force([address] { address.send(0); });
+      endpoint.threads_.when_in_force([address] { address.send(); });
     });
   }
 
@@ -145,7 +145,7 @@ class Call final : public http::Responder, public net::ListHook<Call> {
   std::optional<View> view_;
   net::Timer timer_{loop(), [this] { end_watch(); }};
   std::shared_ptr<Reply> result_ = std::make_shared<Reply>();
-  net::Mailbox mailbox_{loop(), [this](int) { reply(*result_); }};
+  net::Mailbox mailbox_{loop(), [this] { reply(*result_); }};
 };
 
 Endpoint::Endpoint(gateway::State& state, const config::Config& files, Threads threads,

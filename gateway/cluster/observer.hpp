@@ -6,13 +6,12 @@
 
 #include "gateway/cluster/ledger.hpp"
 #include "gateway/http/head.hpp"
-#include "gateway/net/recycled.hpp"
 #include "gateway/policy/kubernetes/replies.hpp"
 #include "gateway/record/outcome.hpp"
 
 namespace fairgate::cluster {
 
-class Observer final : public net::Recycled<Observer> {
+class Observer final {
  public:
   // Null if the reply has nothing to tell. The call outlives the Observer.
   [[nodiscard]] static std::unique_ptr<Observer> of(const policy::Call& call,

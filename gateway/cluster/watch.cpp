@@ -30,19 +30,17 @@ Watch::Watch(net::Loop& loop, Listener& listener, Ledger& ledger, const policy::
       framing_{reply},
       replay_{policy::replay_of(call)},
       began_{loop.now()},
-      pace_timer_{loop, [this] { check_pace(); }},
-      partial_timer_{loop,
-                     [this] {
+      timer_{loop, [this] { replay_ != Replay::none ? check_pace() : listener_.on_watch_over(); }},
+      partial_timer_{loop, [this] {
                        if (!listener_.is_behind()) return release_partial();
                        partial_timer_.expire_after(longest_partial);
-                     }},
-      end_timer_{loop, [this] { listener_.on_watch_over(); }} {
+                     }} {
   ledger_.count_watch(call_, +1);
   if (replay_ == Replay::marked && !framing_.is_readable()) replay_ = Replay::unmarked;
   if (replay_ == Replay::none) {
     listener_.on_replayed();
   } else {
-    pace_timer_.expire_after(replay_ == Replay::marked ? marked_interval : unmarked_interval);
+    timer_.expire_after(replay_ == Replay::marked ? marked_interval : unmarked_interval);
   }
 }
 
@@ -79,14 +77,14 @@ void Watch::check_pace() {
   const std::uint64_t lately = bytes_ - std::exchange(bytes_at_check_, bytes_);
   const bool flows = lately >= (marked ? 1 : policy::CostBook::bytes_per_seat);
   if (flows && loop_.now() - began_ < longest_replay) {
-    return pace_timer_.expire_after(marked ? marked_interval : unmarked_interval);
+    return timer_.expire_after(marked ? marked_interval : unmarked_interval);
   }
   ledger_.learn(call_, bytes_, false, loop_.now());
   end_replay();
 }
 
 void Watch::end_replay() {
-  pace_timer_.cancel();
+  timer_.cancel();
   if (std::exchange(replay_, Replay::none) != Replay::none) listener_.on_replayed();
 }
 
@@ -96,12 +94,13 @@ void Watch::finish(bool completed) {
   end_replay();
   const Instant earliest = began_ + shortest_empty_watch;
   if (bytes_ > 0 || loop_.now() >= earliest) return listener_.on_watch_over();
-  end_timer_.expire_at(earliest);
+  timer_.expire_at(earliest);
 }
 
 void Watch::stop() {
   if (std::exchange(stopped_, true)) return;
-  for (net::Timer* timer : {&pace_timer_, &partial_timer_, &end_timer_}) timer->cancel();
+  timer_.cancel();
+  partial_timer_.cancel();
   std::string{}.swap(partial_);
   ledger_.count_watch(call_, -1);
 }

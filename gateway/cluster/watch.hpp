@@ -63,9 +63,8 @@ class Watch {
   std::uint64_t bytes_ = 0;
   std::uint64_t bytes_at_check_ = 0;
   std::string partial_;  // The start of an event.
-  net::Timer pace_timer_;
+  net::Timer timer_;     // During the replay, to check its pace. After it, for a delayed end.
   net::Timer partial_timer_;
-  net::Timer end_timer_;
   bool stopped_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "gateway/http/head.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "gateway/policy/text.hpp"
@@ -8,24 +9,26 @@
 namespace fairgate::http {
 namespace {
 
-constexpr std::size_t usual_fields = 14;
-
 struct Known {
   std::string_view name;
   Name id;
 };
 
 constexpr auto known_names = std::to_array<Known>({
+    {"api-key", Name::other_secret},
     {"audit-id", Name::audit_id},
     {"authorization", Name::authorization},
     {"connection", Name::connection},
     {"content-length", Name::content_length},
+    {"cookie", Name::cookie},
     {"expect", Name::expect},
     {"forwarded", Name::forwarded},
     {"host", Name::host},
     {"keep-alive", Name::keep_alive},
     {"max-forwards", Name::max_forwards},
+    {"proxy-authorization", Name::other_secret},
     {"proxy-connection", Name::proxy_connection},
+    {"set-cookie", Name::other_secret},
     {"te", Name::te},
     {"transfer-encoding", Name::transfer_encoding},
     {"upgrade", Name::upgrade},
@@ -40,13 +43,14 @@ constexpr auto known_names = std::to_array<Known>({
     {"x-remote-user", Name::x_remote_user},
 });
 
-// The length and the last letter are enough to leave one candidate; a clash does not compile.
+// The length and the outer letters are enough to leave one candidate; a clash does not compile.
 constexpr std::size_t slot_of(std::string_view name) {
-  return (name.size() * 26 + static_cast<unsigned char>(to_lower(name.back()))) % 1024;
+  const auto letter = [](char c) { return std::size_t{static_cast<unsigned char>(c)} | 0x20U; };
+  return (name.size() * 3 + letter(name.front()) * 4 + letter(name.back())) % 256;
 }
 
 constexpr auto slots = [] {
-  std::array<std::uint8_t, 1024> table{};
+  std::array<std::uint8_t, 256> table{};
   for (std::size_t i = 0; i < known_names.size(); ++i) {
     std::uint8_t& slot = table[slot_of(known_names[i].name)];
     if (slot != 0) throw "two known names share a slot";
@@ -101,14 +105,6 @@ Name recognise(std::string_view name) {
     if (is_spelling_of(name, candidate.name)) return candidate.id;
   }
   return starts_ignoring_case(name, "x-remote-") ? Name::x_remote_other : Name::other;
-}
-
-Head::Head() { fields.reserve(usual_fields); }
-
-std::string_view Head::keep(std::string_view text) {
-  if (text.empty()) return {};
-  auto* copy = static_cast<char*>(storage_.allocate(text.size(), 1));
-  return {copy, text.copy(copy, text.size())};
 }
 
 Field Head::keep(const Field& field) {

@@ -5,16 +5,14 @@
 // own storage, or at text that outlives the head's last use.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
-#include <memory_resource>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "apf/request.hpp"
-#include "gateway/net/recycled.hpp"
+#include "gateway/http/text_store.hpp"
 
 namespace fairgate::http {
 
@@ -39,9 +37,11 @@ enum class Name : std::uint8_t {
   // Kept.
   audit_id,
   authorization,
+  cookie,
   flow_schema_uid,
   forwarded,
   max_forwards,
+  other_secret,
   priority_level_uid,
   x_api_key,
   x_fairgate_limit,
@@ -62,15 +62,13 @@ struct Field {
   bool never_indexed = false;  // Its sender kept it out of HTTP/2's compression, so we must too.
 };
 
-class Head final : public apf::Headers, public net::Recycled<Head> {
-  // Enough for a usual head and its field list; more comes from the heap.
-  std::array<std::byte, 1280> block_;
-  std::pmr::monotonic_buffer_resource storage_{block_.data(), block_.size()};
-
+class Head final : public apf::Headers {
  public:
-  Head();
+  Head() { fields.reserve(usual_fields); }
+  Head(const Head&) = delete;
+  ~Head() = default;
 
-  [[nodiscard]] std::string_view keep(std::string_view text);  // A copy that the head owns.
+  [[nodiscard]] std::string_view keep(std::string_view text) { return text_.keep(text); }
   [[nodiscard]] Field keep(const Field& field);
   [[nodiscard]] std::unique_ptr<Head> copy() const;
   void add(std::string_view name, std::string_view value) { fields.push_back({name, value}); }
@@ -102,7 +100,12 @@ class Head final : public apf::Headers, public net::Recycled<Head> {
   // The protocol that a request asks to switch to, or that a 101 switches to. Static text.
   std::string_view upgrade;
 
-  std::pmr::vector<Field> fields{&storage_};
+  std::vector<Field> fields;
+
+ private:
+  static constexpr std::size_t usual_fields = 11;
+
+  TextStore text_;
 };
 
 using HeadPtr = std::unique_ptr<Head>;

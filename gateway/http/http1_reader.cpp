@@ -219,9 +219,7 @@ class Http1Reader::Message {
 };
 
 template <bool IsRequest>
-class Http1Reader::Tokeniser final : public Message,
-                                     public net::Recycled<Tokeniser<IsRequest>>,
-                                     beast::http::basic_parser<IsRequest> {
+class Http1Reader::Tokeniser final : public Message, beast::http::basic_parser<IsRequest> {
   using Base = beast::http::basic_parser<IsRequest>;
   using Error = beast::error_code;
   using Text = beast::string_view;

@@ -13,7 +13,7 @@ constexpr Duration grpc_ping_interval = 6min;
 
 }  // namespace
 
-class Http2Client::Call final : public Http2Stream, public net::Recycled<Call> {
+class Http2Client::Call final : public Http2Stream {
  public:
   Call(Http2Client& client, Handler& handler) : Http2Stream{client, 0} { handler_ = &handler; }
 

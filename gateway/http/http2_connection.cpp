@@ -34,6 +34,7 @@ const nghttp2_option* options() {
     nghttp2_option* made = nullptr;
     if (nghttp2_option_new(&made) != 0) throw std::bad_alloc{};
     nghttp2_option_set_no_auto_window_update(made, 1);
+    nghttp2_option_set_no_closed_streams(made, 1);
     nghttp2_option_set_max_send_header_block_length(made, 4 * max_reply_head_bytes);
     // The server counts resets itself, against the work that the client lets finish.
     nghttp2_option_set_stream_reset_rate_limit(made, UINT32_MAX, UINT32_MAX);
@@ -137,7 +138,7 @@ Http2Connection::Http2Connection(net::Loop& loop, std::unique_ptr<net::Transport
       checker_{loop, [this] { check_deadlines(); }} {
   const auto make =
       reads == Reads::requests ? nghttp2_session_server_new3 : nghttp2_session_client_new3;
-  nghttp2_mem memory = recycled_memory();
+  nghttp2_mem memory = sized_memory();
   if (make(&session_, Callbacks::table(), this, options(), &memory) != 0) throw std::bad_alloc{};
   const std::array<nghttp2_settings_entry, 2> settings{
       {setting, {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, stream_window_bytes}}};

@@ -13,9 +13,7 @@ constexpr std::size_t field_overhead_bytes = 4;
 // In a compression table that callers share, one could guess another's secret (RFC 7541, 7.1).
 bool is_secret(const Field& field) {
   return field.never_indexed || field.id == Name::authorization || field.id == Name::x_api_key ||
-         same_ignoring_case(field.name, "cookie") || same_ignoring_case(field.name, "set-cookie") ||
-         same_ignoring_case(field.name, "api-key") ||
-         same_ignoring_case(field.name, "proxy-authorization");
+         field.id == Name::cookie || field.id == Name::other_secret;
 }
 
 std::uint8_t* bytes_of(std::string_view text) {
@@ -46,7 +44,7 @@ void Http2Reader::take(std::string_view name, std::string_view value, bool never
     std::from_chars(value.begin(), value.end(), head_->content_length.emplace());
   } else if (field.id == Name::host && reads_ == Reads::requests) {
     take_authority(value);
-  } else if (name == "cookie") {
+  } else if (field.id == Name::cookie) {
     cookie_.append(cookie_.empty() ? "" : "; ").append(value);
   } else {
     add_field(*head_, head_->keep(field));
@@ -66,15 +64,18 @@ void Http2Reader::take_pseudo_header(std::string_view name, std::string_view val
 }
 
 void Http2Reader::take_authority(std::string_view value) {
-  if (head_->authority.empty()) head_->authority = head_->keep(value);
-  if (!is_valid_authority(value) || !same_ignoring_case(value, head_->authority)) {
+  const bool is_first = head_->authority.empty();
+  if (is_first) head_->authority = head_->keep(value);
+  if (is_first ? !is_valid_authority(value) : !same_ignoring_case(value, head_->authority)) {
     fault_ = malformed(":authority and Host must name one valid host");
   }
 }
 
 std::optional<Fault> Http2Reader::finish(bool ends_stream) {
   if (fault_ || trailers_) return fault_;
-  if (!cookie_.empty()) head_->add_copy("cookie", std::exchange(cookie_, {}));
+  if (!cookie_.empty()) {
+    head_->fields.push_back({"cookie", head_->keep(std::exchange(cookie_, {})), Name::cookie});
+  }
   head_->has_body = !ends_stream && head_->may_have_body();
   return check_first_line(*head_, reads_);
 }

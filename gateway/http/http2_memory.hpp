@@ -1,10 +1,11 @@
-// Memory for nghttp2, which allocates for every stream, frame and field. Small blocks are recycled.
+// Memory for nghttp2, which allocates for every stream, frame and field. It comes from `new`, which
+// is faster than malloc here when `delete` is told the size.
 #pragma once
 
 #include <nghttp2/nghttp2.h>
 
 namespace fairgate::http {
 
-[[nodiscard]] nghttp2_mem recycled_memory();
+[[nodiscard]] nghttp2_mem sized_memory();
 
 }  // namespace fairgate::http

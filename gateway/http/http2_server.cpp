@@ -15,7 +15,7 @@ constexpr Duration longest_round_trip = 1s;
 
 }  // namespace
 
-class Http2Server::Request final : public Http2Stream, public net::Recycled<Request> {
+class Http2Server::Request final : public Http2Stream {
  public:
   Request(Http2Server& server, std::int32_t id) : Http2Stream{server, id} {
     nghttp2_session_set_stream_user_data(server.session(), id, static_cast<Http2Stream*>(this));

@@ -98,10 +98,8 @@ Finding finding_without(const Answer& answer) {
 
 }  // namespace
 
-Wait::Wait(net::Loop& loop, const std::function<void()>& callback)
-    : mailbox_{loop, [callback](int) { callback(); }},
-      timer_{loop, callback},
-      deadline_{loop.now() + longest_wait} {
+Wait::Wait(net::Loop& loop, net::Callback callback)
+    : mailbox_{loop, callback}, timer_{loop, callback}, deadline_{loop.now() + longest_wait} {
   mailbox_.open();
   timer_.expire_at(deadline_);
 }
@@ -286,7 +284,7 @@ class Reviewer::Desk {
     const auto waiters = std::move(inquiries_.at(key).waiters);
     inquiries_.erase(key);
     lock.unlock();
-    for (const net::Mailbox::Address& waiter : waiters) waiter.send(0);
+    for (const net::Mailbox::Address& waiter : waiters) waiter.send();
   }
 
   void complain(const upstream::Fetched& reply, Instant now) {

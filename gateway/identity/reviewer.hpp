@@ -18,7 +18,7 @@ namespace fairgate::identity {
 class Wait {
  public:
   // Calls back when there may be an answer, and at the latest when the wait is over.
-  Wait(net::Loop& loop, const std::function<void()>& callback);
+  Wait(net::Loop& loop, net::Callback callback);
   void stop();
 
  private:

@@ -11,7 +11,7 @@
 
 namespace fairgate::inference {
 
-class Metering final : public net::Recycled<Metering> {
+class Metering final {
  public:
   // All of these outlive it.
   struct Order {

@@ -1,53 +1,73 @@
 #include "gateway/net/byte_queue.hpp"
 
 #include <algorithm>
-#include <array>
+#include <cstdint>
+#include <memory>
+#include <new>
 #include <utility>
-
-#include "gateway/net/recycled.hpp"
 
 namespace fairgate::net {
 
-struct ByteQueue::Block final : Recycled<Block> {
+// Its bytes follow it in memory.
+struct ByteQueue::Block {
   Block* next = nullptr;
-  std::size_t begin = 0;
-  std::size_t end = 0;
-  std::array<char, block_bytes> bytes;
+  std::uint32_t capacity = 0;
+  std::uint32_t begin = 0;
+  std::uint32_t end = 0;
+
+  // The smallest that holds so many bytes, or else the largest.
+  static Block* make(std::size_t bytes) {
+    static_assert(sizeof(Block) + block_bytes == allocation_bytes);
+    const std::uint32_t size = bytes <= 480 ? 480 : bytes <= 2016 ? 2016 : block_bytes;
+    return new (std::allocator<char>{}.allocate(sizeof(Block) + size)) Block{.capacity = size};
+  }
+  void free() {
+    std::allocator<char>{}.deallocate(reinterpret_cast<char*>(this), sizeof(Block) + capacity);
+  }
+
+  char* bytes() { return reinterpret_cast<char*>(this + 1); }
+  std::string_view unread() { return {bytes() + begin, end - begin}; }
+  std::size_t write(std::string_view text) {
+    const std::size_t copied = text.copy(bytes() + end, capacity - end);
+    end += static_cast<std::uint32_t>(copied);
+    return copied;
+  }
 };
 
-std::string_view ByteQueue::front() const {
-  return {first_->bytes.data() + first_->begin, first_->end - first_->begin};
-}
+std::string_view ByteQueue::front() const { return first_->unread(); }
 
 std::size_t ByteQueue::gather(std::span<iovec> pieces) const {
   std::size_t count = 0;
   for (Block* block = first_; block != nullptr && count < pieces.size(); block = block->next) {
-    pieces[count++] = {block->bytes.data() + block->begin, block->end - block->begin};
+    pieces[count++] = {block->bytes() + block->begin, block->unread().size()};
   }
   return count;
 }
 
 void ByteQueue::append(std::string_view bytes) {
+  if (bytes.empty()) return;
   size_ += bytes.size();
+  if (first_ == nullptr) {
+    first_ = last_ = Block::make(size_);
+  } else if (first_->capacity < block_bytes && first_->end + bytes.size() > first_->capacity) {
+    Block* outgrown = std::exchange(first_, last_ = Block::make(size_));
+    first_->write(outgrown->unread());
+    outgrown->free();
+  }
+  bytes.remove_prefix(last_->write(bytes));
   while (!bytes.empty()) {
-    if (last_ == nullptr || last_->end == block_bytes) {
-      auto* block = new Block;
-      (last_ != nullptr ? last_->next : first_) = block;
-      last_ = block;
-    }
-    const std::size_t copied = bytes.copy(&last_->bytes[last_->end], block_bytes - last_->end);
-    last_->end += copied;
-    bytes.remove_prefix(copied);
+    last_ = last_->next = Block::make(block_bytes);
+    bytes.remove_prefix(last_->write(bytes));
   }
 }
 
 void ByteQueue::consume(std::size_t count) {
   size_ -= count;
   while (count > 0) {
-    const std::size_t taken = std::min(count, first_->end - first_->begin);
-    first_->begin += taken;
+    const std::size_t taken = std::min(count, front().size());
+    first_->begin += static_cast<std::uint32_t>(taken);
     count -= taken;
-    if (first_->begin == first_->end) delete std::exchange(first_, first_->next);
+    if (first_->begin == first_->end) std::exchange(first_, first_->next)->free();
   }
   if (first_ == nullptr) last_ = nullptr;
 }

@@ -1,4 +1,5 @@
-// Bytes that wait to be sent, in recycled blocks. An empty queue owns no memory.
+// Bytes that wait to be sent, in blocks. An empty queue owns no memory, and a short one a
+// single small block.
 #pragma once
 
 #include <sys/uio.h>
@@ -12,6 +13,7 @@ namespace fairgate::net {
 class ByteQueue {
  public:
   static constexpr std::size_t block_bytes = std::size_t{16} * 1024;  // One TLS record.
+  static constexpr std::size_t allocation_bytes = block_bytes + 3 * sizeof(std::size_t);
 
   ByteQueue() = default;
   ByteQueue(const ByteQueue&) = delete;

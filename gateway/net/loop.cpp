@@ -13,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t read_buffer_bytes = std::size_t{128} * 1024;
+constexpr std::size_t early_read_bytes = 4096;  // For each socket. Most heads and replies fit.
 constexpr int events_per_turn = 256;
 
 thread_local const Loop* running_loop = nullptr;
@@ -20,14 +21,17 @@ thread_local const Loop* running_loop = nullptr;
 class Appointment final : public Resident {
  public:
   Appointment(Loop& loop, Instant when, std::function<void()> work)
-      : Resident{loop}, timer_{loop, [this, work = std::move(work)] {
-                                 dispose();
-                                 work();
-                               }} {
+      : Resident{loop}, work_{std::move(work)}, timer_{loop, [this] { keep(); }} {
     timer_.expire_at(when);
   }
 
  private:
+  void keep() {
+    dispose();
+    work_();
+  }
+
+  std::function<void()> work_;
   Timer timer_;
 };
 
@@ -51,8 +55,8 @@ void Deferred::next_turn() {
   if (!is_linked()) loop_.next_turn_.push_back(*this);
 }
 
-Mailbox::Mailbox(Loop& loop, std::function<void(int)> receiver)
-    : address_{&loop, ++loop.mailboxes_made_}, receiver_{std::move(receiver)} {}
+Mailbox::Mailbox(Loop& loop, Callback receiver)
+    : address_{&loop, ++loop.mailboxes_made_}, receiver_{receiver} {}
 
 void Mailbox::open() {
   if (!std::exchange(open_, true)) address_.loop->mailboxes_.emplace(address_.id, this);
@@ -62,11 +66,10 @@ void Mailbox::close() {
   if (std::exchange(open_, false)) address_.loop->mailboxes_.erase(address_.id);
 }
 
-void Mailbox::Address::send(int message) const {
-  // Two words of capture fit inside a std::function, so this does not allocate.
-  loop->post([to = id, message] {
+void Mailbox::Address::send() const {
+  loop->post([to = id] {
     const auto found = running_loop->mailboxes_.find(to);
-    if (found != running_loop->mailboxes_.end()) found->second->receiver_(message);
+    if (found != running_loop->mailboxes_.end()) found->second->receiver_();
   });
 }
 
@@ -84,7 +87,8 @@ Loop::Loop()
     : epoll_{epoll_create1(EPOLL_CLOEXEC)},
       doorbell_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)},
       now_{std::chrono::steady_clock::now()},
-      read_buffer_(read_buffer_bytes) {
+      read_buffer_(read_buffer_bytes),
+      early_buffer_(read_buffer_bytes) {
   // Edge-triggered, every ring is an event, so the counter never has to be read.
   epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, doorbell_.get(), &event) != 0) {
@@ -139,14 +143,27 @@ void Loop::run() {
     const int ready = epoll_wait(epoll_.get(), events.data(), events_per_turn, wait_milliseconds());
     read_clock();
     this_turn_.splice(this_turn_.end(), next_turn_);
-    for (const epoll_event& event : std::span{events}.first(std::size_t(std::max(ready, 0)))) {
-      if (event.data.ptr != nullptr) static_cast<Watcher*>(event.data.ptr)->on_ready(event.events);
-    }
+    dispatch(std::span{events}.first(std::size_t(std::max(ready, 0))));
     fire_timers();
     finish_turn();
   }
   delete_residents();
   running_loop = nullptr;
+}
+
+// A system call leaves the processor's caches and predictors cold. So the reads come together, and
+// then the work on what was read, as the writes come together at the end of the turn.
+void Loop::dispatch(std::span<const epoll_event> events) {
+  std::span<char> room = early_buffer_;
+  for (const epoll_event& event : events) {
+    if (event.data.ptr == nullptr || (event.events & ~EPOLLOUT) != EPOLLIN) continue;
+    if (room.size() < early_read_bytes) break;
+    auto* watcher = static_cast<Watcher*>(event.data.ptr);
+    room = room.subspan(watcher->read_early(room.first(early_read_bytes)));
+  }
+  for (const epoll_event& event : events) {
+    if (event.data.ptr != nullptr) static_cast<Watcher*>(event.data.ptr)->on_ready(event.events);
+  }
 }
 
 void Loop::read_clock() {

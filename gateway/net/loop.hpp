@@ -23,7 +23,10 @@
 #include <vector>
 
 #include "apf/units.hpp"
+#include "gateway/net/callback.hpp"
 #include "gateway/net/descriptor.hpp"
+
+struct epoll_event;
 
 namespace fairgate::net {
 
@@ -39,9 +42,10 @@ using List = boost::intrusive::list<T, boost::intrusive::base_hook<ListHook<Tag>
 
 // Calls back once at a deadline. Putting the deadline off or cancelling it only stores a value, so
 // a connection's timer costs nothing per request.
-class Timer : public boost::intrusive::set_base_hook<AutoUnlink> {
+class Timer
+    : public boost::intrusive::set_base_hook<AutoUnlink, boost::intrusive::optimize_size<true>> {
  public:
-  Timer(Loop& loop, std::function<void()> callback) : loop_{loop}, callback_{std::move(callback)} {}
+  Timer(Loop& loop, Callback callback) : loop_{loop}, callback_{callback} {}
   void expire_at(Instant deadline);
   void expire_after(Duration delay);
   void cancel() { deadline_ = Instant::max(); }
@@ -53,32 +57,32 @@ class Timer : public boost::intrusive::set_base_hook<AutoUnlink> {
   Loop& loop_;
   Instant deadline_ = Instant::max();
   Instant filed_at_;  // While linked, never after the deadline.
-  std::function<void()> callback_;
+  Callback callback_;
 };
 
 // Work for later in the loop's schedule. Asking again before it has run changes nothing.
 class Deferred : public ListHook<> {
  public:
-  Deferred(Loop& loop, std::function<void()> work) : loop_{loop}, work_{std::move(work)} {}
+  Deferred(Loop& loop, Callback work) : loop_{loop}, work_{work} {}
   void this_turn();
   void next_turn();  // After others' readiness has been served.
 
  private:
   friend Loop;
   Loop& loop_;
-  std::function<void()> work_;
+  Callback work_;
 };
 
-// Lets any thread send a message to an object that may be gone by the time it arrives.
+// Lets any thread wake an object that may be gone by the time the message arrives.
 class Mailbox {
  public:
   struct Address {
     Loop* loop = nullptr;
     std::uint64_t id = 0;
-    void send(int message) const;
+    void send() const;
   };
 
-  Mailbox(Loop& loop, std::function<void(int)> receiver);
+  Mailbox(Loop& loop, Callback receiver);
   Mailbox(const Mailbox&) = delete;
   ~Mailbox() { close(); }
 
@@ -91,7 +95,7 @@ class Mailbox {
   friend Loop;
   Address address_;
   bool open_ = false;
-  std::function<void(int)> receiver_;
+  Callback receiver_;
 };
 
 // An object that owns itself. It lives until `dispose`, or until its loop stops.
@@ -119,6 +123,9 @@ class Loop {
  public:
   class Watcher {
    public:
+    // Comes just before `on_ready` when there is input and no hangup, to all of a turn's watchers
+    // first. May read into the start of `room`, and returns how much. It calls nobody.
+    virtual std::size_t read_early(std::span<char> /*room*/) { return 0; }
     virtual void on_ready(std::uint32_t epoll_events) = 0;
 
    protected:
@@ -154,6 +161,7 @@ class Loop {
   friend Resident;
 
   [[nodiscard]] int wait_milliseconds() const;
+  void dispatch(std::span<const epoll_event> events);
   void fire_timers();
   void run_posts();
   void finish_turn();
@@ -165,6 +173,7 @@ class Loop {
   std::optional<std::chrono::system_clock::time_point> wall_time_;
   bool stopped_ = false;
   std::vector<char> read_buffer_;
+  std::vector<char> early_buffer_;
 
   boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
   List<Deferred> this_turn_;

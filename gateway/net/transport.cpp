@@ -83,6 +83,13 @@ void Transport::attach_session() {
   SSL_set_bio(session_.get(), bio, bio);
 }
 
+std::size_t Transport::read_early(std::span<char> room) {
+  if (!is_open() || paused_ || readable_ || hung_up_) return 0;
+  readable_ = true;
+  early_ = {room.data(), static_cast<std::size_t>(std::max(read_socket(room), at_eof))};
+  return early_.size();
+}
+
 void Transport::on_ready(std::uint32_t epoll_events) {
   if (state_ == State::closed) return;
   const bool hangup = (epoll_events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
@@ -92,7 +99,7 @@ void Transport::on_ready(std::uint32_t epoll_events) {
     getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error_, &size);
   }
   if ((epoll_events & EPOLLOUT) != 0 && !std::exchange(writable_, true)) flusher_.this_turn();
-  if ((epoll_events & EPOLLIN) != 0 || hangup) readable_ = true;
+  if (((epoll_events & EPOLLIN) != 0 && early_.empty()) || hangup) readable_ = true;
   if (state_ == State::connecting && error_ == 0) state_ = State::handshaking;
   receive();
   if (hangup && is_open() && !read_all_) handler_->on_hangup();
@@ -120,7 +127,7 @@ void Transport::receive() {
   if (state_ == State::connecting || state_ == State::handshaking) establish();
   if (!is_open()) return;
   if (read_all_ && error_ != 0) return fail(strerrordesc_np(error_));
-  if (read_all_ || paused_) return;
+  if (read_all_ || (paused_ && early_.empty())) return;
 
   const std::span<char> buffer = loop_.read_buffer();
   std::size_t total = 0;
@@ -154,10 +161,15 @@ void Transport::discount_undelivered() {
 }
 
 bool Transport::may_read() const {
-  return readable_ || (session_ && SSL_has_pending(session_.get()) != 0);
+  return readable_ || !early_.empty() || (session_ && SSL_has_pending(session_.get()) != 0);
 }
 
 std::ptrdiff_t Transport::read_socket(std::span<char> into) {
+  if (!early_.empty()) {
+    const std::size_t copied = early_.copy(into.data(), into.size());
+    early_.remove_prefix(copied);
+    return static_cast<std::ptrdiff_t>(copied);
+  }
   if (!readable_) return would_block;
   const std::ptrdiff_t got = receive_bytes(socket_, into);
   if (got < 0 && errno != EAGAIN) error_ = errno;
@@ -278,6 +290,7 @@ void Transport::close() {
   state_ = State::closed;
   loop_.unwatch(socket_);
   socket_.close();
+  early_ = {};
   unsealed_.clear();
   wire_.clear();
   stall_timer_.cancel();

@@ -61,6 +61,7 @@ class Transport final : Loop::Watcher {
  private:
   enum class State : std::uint8_t { connecting, handshaking, open, closed };
 
+  std::size_t read_early(std::span<char> room) override;
   void on_ready(std::uint32_t epoll_events) override;
   void attach_session();
   void establish();
@@ -79,7 +80,8 @@ class Transport final : Loop::Watcher {
   Descriptor socket_;
   int error_ = 0;  // The first errno of the socket.
   TlsSession session_;
-  ByteQueue unsealed_;  // Waits for TLS, so that small sends share a record.
+  std::string_view early_;  // Read in this turn, and not yet delivered.
+  ByteQueue unsealed_;      // Waits for TLS, so that small sends share a record.
   ByteQueue wire_;
   std::uint64_t written_ = 0;
   Duration stall_;

@@ -40,10 +40,9 @@ const Names& names_of(int status) {
 
 }  // namespace
 
-std::string error_body(Dialect dialect, const Refusal& refusal) {
+std::string error_body(Dialect dialect, const Refusal& refusal, std::string_view ending) {
   const Names& name = names_of(refusal.status());
-  std::string body;
-  body.reserve(refusal.message.size() + 192);
+  fmt::memory_buffer body;
   std::string storage;
   const std::string_view message = json_escaped(refusal.message, storage);
 
@@ -52,9 +51,10 @@ std::string error_body(Dialect dialect, const Refusal& refusal) {
       put(body,
           R"({"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","message":")",
           message, R"(","reason":")", name.kubernetes, R"(","code":)", refusal.status());
-      if (!refusal.retry_after) return body + '}';
-      put(body, R"(,"details":{"retryAfterSeconds":)", retry_after_seconds(*refusal.retry_after),
-          "}}");
+      if (const auto& wait = refusal.retry_after) {
+        put(body, R"(,"details":{"retryAfterSeconds":)", retry_after_seconds(*wait), "}");
+      }
+      put(body, "}");
       break;
     case Dialect::openai:
       put(body, R"({"error":{"message":")", message, R"(","type":")", name.openai,
@@ -71,7 +71,8 @@ std::string error_body(Dialect dialect, const Refusal& refusal) {
       put(body, R"({"error":")", message, R"("})");
       break;
   }
-  return body;
+  put(body, ending);
+  return fmt::to_string(body);
 }
 
 std::int64_t retry_after_seconds(Duration wait) {

@@ -10,7 +10,8 @@
 namespace fairgate::policy {
 
 // One line of JSON, without a line end.
-[[nodiscard]] std::string error_body(Dialect dialect, const Refusal& refusal);
+[[nodiscard]] std::string error_body(Dialect dialect, const Refusal& refusal,
+                                     std::string_view ending = "\n");
 
 // Rounded up, and never 0.
 [[nodiscard]] std::int64_t retry_after_seconds(Duration wait);

@@ -13,14 +13,19 @@ struct Flows {
   explicit Flows(std::size_t workers) : all(workers), refused(workers) {}
 
   // A call that was never classified counts under its user, or else its address.
+  static FlowName name_of(const policy::Call& call, const policy::Backend* backend) {
+    const apf::Request& request = call.request;
+    const std::string_view where = backend != nullptr ? backend->settings.name : std::string_view{};
+    if (backend != nullptr && call.classification) {
+      return {where, backend->schema_of(call).name, call.flow};
+    }
+    return {
+        where, {}, request.user.empty() || request.anonymous() ? request.address : request.user};
+  }
+
   void add(std::size_t worker, const policy::Call& call, const policy::Backend* backend,
            const Outcome& outcome, Instant now) {
-    FlowName name{.flow = call.request.user};
-    if (name.flow.empty() || call.request.anonymous()) name.flow = call.request.address;
-    if (backend != nullptr) {
-      name.backend = backend->settings.name;
-      if (call.classification) name = {name.backend, backend->schema_of(call).name, call.flow};
-    }
+    const FlowName name = name_of(call, backend);
     const Tally request{1, outcome.refusal ? 1U : 0U, outcome.waited};
     all[worker].add(name, request, now);
     if (outcome.refusal) refused[worker].add(name, request, now);

@@ -9,17 +9,14 @@
 #include <utility>
 
 namespace fairgate::record {
-namespace {
 
-std::size_t hash_of(const FlowName& name) {
-  std::size_t hash = 0;
-  for (const std::string_view part : {name.backend, name.schema, name.flow}) {
+FlowName::FlowName(std::string_view backend_name, std::string_view schema_name,
+                   std::string_view flow_name)
+    : backend{backend_name}, schema{schema_name}, flow{flow_name} {
+  for (const std::string_view part : {backend, schema, flow}) {
     hash = XXH3_64bits_withSeed(part.data(), part.size(), hash);
   }
-  return hash;
 }
-
-}  // namespace
 
 Tally& Tally::operator+=(const Tally& more) {
   requests += more.requests;
@@ -38,10 +35,9 @@ void TopFlows::Slot::catch_up(Instant now) {
 }
 
 void TopFlows::add(const FlowName& name, const Tally& request, Instant now) {
-  const std::size_t hash = hash_of(name);
   const std::lock_guard lock{lock_};
-  Set& set = sets_[hash % sets_.size()];
-  auto* slot = std::ranges::find(set, hash, &Slot::hash);
+  Set& set = sets_[name.hash % sets_.size()];
+  auto* slot = std::ranges::find(set, name.hash, &Slot::hash);
   if (slot == set.end()) {
     for (Slot& each : set) each.catch_up(now);
     slot = std::ranges::min_element(set, {}, &Slot::votes);
@@ -49,7 +45,7 @@ void TopFlows::add(const FlowName& name, const Tally& request, Instant now) {
       --slot->votes;
       return;
     }
-    slot->hash = hash;
+    slot->hash = name.hash;
     slot->earlier = slot->row.tally = {};
     slot->row.backend = name.backend;
     slot->row.schema = name.schema;

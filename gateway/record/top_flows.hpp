@@ -19,9 +19,12 @@
 namespace fairgate::record {
 
 struct FlowName {
+  FlowName(std::string_view backend_name, std::string_view schema_name, std::string_view flow_name);
+
   std::string_view backend;
   std::string_view schema;
   std::string_view flow;
+  std::size_t hash = 0;
 };
 
 struct Tally {

@@ -68,8 +68,8 @@ class Desk {
 
   std::map<std::string, std::string> fields(Visit& visit) const {
     std::map<std::string, std::string> found;
-    add_limit_fields(visit.bill(), now(), [&](std::string_view name, std::string_view value) {
-      found[std::string{name}] = value;
+    add_limit_fields(visit.bill(), now(), [&](const LimitField& field) {
+      found[std::string{field.name}] = field.value;
     });
     return found;
   }
@@ -130,9 +130,9 @@ TEST_CASE("a limit that names two of a caller's groups is charged once") {
 TEST_CASE("different values make different keys, of bounded length") {
   const auto key_of = [](const std::string& user, const std::string& model) {
     using Kind = apf::Dimension::Kind;
-    std::string key;
-    append_key({.per = {{Kind::user}, {Kind::model}}}, {.user = user, .model = model}, key);
-    return key;
+    std::string storage;
+    const config::RateLimit limit{.per = {{Kind::user}, {Kind::model}}};
+    return std::string{policy::key_of(limit, {.user = user, .model = model}, storage)};
   };
   CHECK(key_of("alice", "llama") == "alice|llama");
   CHECK(key_of("a|b", "c") != key_of("a", "b|c"));

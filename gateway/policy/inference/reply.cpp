@@ -186,7 +186,7 @@ void ReplyMeter::scan(std::string_view text) {
 
 std::string ReplyMeter::error_event(Dialect dialect, const Refusal& refusal) const {
   if (!is_stream() || overlong_) return {};
-  const std::string error = error_body(dialect, refusal);
+  const std::string error = error_body(dialect, refusal, "");
   if (format_ == Format::lines) return error + "\n";
   return (dialect == Dialect::anthropic ? "event: error\ndata: " : "data: ") + error + "\n\n";
 }

@@ -39,27 +39,26 @@ Bill::Bill(const Order& order, Instant now)
   const bool whole = knowledge == Knowledge::whole_request;
   const bool model_unknown = !whole && call.buffering == Buffering::whole &&
                              backend.protocol == config::Protocol::inference;
-  limits_.reserve(applying.size());
-  charges_.reserve(applying.size() + 2);
+  std::size_t measures = 0;
+  for (const Limit* limit : applying) measures += limit->measures.size();
+  charges_.reserve(measures);
   for (const Limit* limit : applying) {
     if (model_unknown && limit->depends_on_model) continue;
-    limits_.push_back(limit);
     add_charges(*limit, whole && call.demand);
   }
   if (reserved_ == 0 && call.demand) ask_for_tokens(weigh(call.demand->reservation(), cost_));
 }
 
 void Bill::add_charges(const Limit& limit, bool with_tokens) {
-  thread_local std::string key;
-  key.clear();
-  append_key(limit.settings, call_.request, key);
-  auto* kept = static_cast<char*>(storage_.allocate(key.size() + 1, 1));
-  key.copy(kept, key.size());
+  const config::RateLimit& settings = limit.settings;
+  if (settings.shadow || settings.deny || call_.demand) watchful_.push_back(&limit);
+  std::string storage;
+  std::string_view key = key_of(settings, call_.request, storage);
+  if (!storage.empty()) key = keys_.emplace_front(std::move(storage));
 
   for (const auto& measure : limit.measures) {
     if (measure->of_tokens && !with_tokens) continue;
-    charges_.push_back(
-        {.limit = limit, .measure = measure, .key = {kept, key.size()}, .amount = 1});
+    charges_.push_back({.limit = limit, .measure = measure, .key = key, .amount = 1});
     has_global_ |= measure->global;
     if (measure->of_tokens) reserved_ = 0;
   }
@@ -120,6 +119,12 @@ Ruling Bill::take(const Clocks& now, Source source) {
   return ruling;
 }
 
+bool Bill::is_paid() const {
+  return std::ranges::all_of(charges_, [](const Charge& charge) {
+    return charge.measure->is(Kind::bucket) && !charge.measure->of_tokens;
+  });
+}
+
 bool Bill::needs_settling(std::optional<std::int64_t> tokens) const {
   return running_ && std::ranges::any_of(charges_, [tokens](const Charge& charge) {
            return charge.final_amount(tokens) != charge.taken || charge.measure->is(Kind::quota);
@@ -170,7 +175,7 @@ Ruling Bill::judge(const Clocks& now, std::optional<Source> source) {
     refusal.limit = limit.settings.name;
     return Ruling{.kind = Ruling::Kind::refused, .refusal = std::move(refusal)};
   };
-  for (const Limit* limit : limits_) {
+  for (const Limit* limit : watchful_) {
     if (limit->settings.shadow) continue;
     if (Verdict refusal = forbid(*limit)) return refuse(*limit, std::move(*refusal));
   }
@@ -242,7 +247,7 @@ Duration Bill::pace() {
 }
 
 void Bill::count_shadow_hits() {
-  for (const Limit* limit : limits_) {
+  for (const Limit* limit : watchful_) {
     if (!limit->settings.shadow) continue;
     const auto is_short = [limit](const Charge& c) { return &c.limit == limit && !c.fits(); };
     if (forbid(*limit) || std::ranges::any_of(charges_, is_short)) ++limit->tally->shadowed;

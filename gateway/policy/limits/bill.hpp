@@ -6,13 +6,12 @@
 // With global ones, each `take` follows a `check` and the store's answer.
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
+#include <forward_list>
 #include <limits>
-#include <memory_resource>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -103,6 +102,8 @@ class Bill {
   [[nodiscard]] bool covers(std::int64_t tokens) const { return tokens <= reserved_; }
   // Makes the next `take` be for a stream that has used so many tokens, and for some to come.
   void ask_for_more(std::int64_t tokens);
+  // Whether a call that has been forwarded owes exactly what was taken, however it ends.
+  [[nodiscard]] bool is_paid() const;
   // With no tokens, the call was never forwarded and costs nothing.
   [[nodiscard]] bool needs_settling(std::optional<std::int64_t> tokens) const;
   void settle(std::optional<std::int64_t> tokens, const Clocks& now);
@@ -117,10 +118,10 @@ class Bill {
   [[nodiscard]] Duration pace();
   void count_shadow_hits();
 
-  std::array<std::byte, 768> block_;  // Enough for a few limits; more comes from the heap.
-  std::pmr::monotonic_buffer_resource storage_{block_.data(), block_.size()};
-  std::pmr::vector<const Limit*> limits_{&storage_};
-  std::pmr::vector<Charge> charges_{&storage_};
+  std::vector<const Limit*>
+      watchful_;  // The limits that are shadows, or may forbid a call outright.
+  std::forward_list<std::string> keys_;  // Those that the call does not hold.
+  std::vector<Charge> charges_;
   const config::TokenCost& cost_;
   const Call& call_;
   Instant began_;

@@ -18,9 +18,8 @@ std::string describe(const config::RateLimit& limit, const Call& call) {
                         topic == "shadow" ? "," : "", phrase);
   }
   if (limit.per.empty() || limit.deny) return text;
-  std::string key;
-  append_key(limit, call.request, key);
-  return text + "; this request's key is " + config::quote(key);
+  std::string storage;
+  return text + "; this request's key is " + config::quote(key_of(limit, call.request, storage));
 }
 
 }  // namespace

@@ -82,6 +82,7 @@ std::shared_ptr<ratelimit::Meter> meter_for(const Measure& measure, const Limit*
 Limit prepare(const RateLimit& settings, const Limit* previous, const Limits::Options& options) {
   Limit limit{.settings = settings,
               .depends_on_model = depends_on_model(settings),
+              .matches_all = settings.match == config::RequestMatch{} && !settings.except,
               .tally = previous != nullptr ? previous->tally : std::make_shared<LimitTally>()};
   for (Measure& measure : measures_of(settings)) {
     measure.limit = settings.name;
@@ -138,7 +139,7 @@ const std::vector<const Limit*>& Limits::applying(const config::Backend& backend
   found.clear();
   const auto try_all = [&](const std::vector<const Limit*>& candidates) {
     for (const Limit* limit : candidates) {
-      if (applies(limit->settings, backend, call)) found.push_back(limit);
+      if (limit->matches_all || applies(limit->settings, backend, call)) found.push_back(limit);
     }
   };
   const auto try_named = [&](const Index& index, std::string_view name) {

@@ -53,6 +53,7 @@ struct LimitTally {
 struct Limit {
   const config::RateLimit& settings;
   bool depends_on_model = false;
+  bool matches_all = false;
   std::vector<std::shared_ptr<const Measure>> measures;
   std::shared_ptr<LimitTally> tally;
 };

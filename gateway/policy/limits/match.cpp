@@ -73,15 +73,23 @@ bool depends_on_model(const config::RateLimit& limit) {
          std::ranges::count(limit.per, apf::Dimension::Kind::model, &apf::Dimension::kind) > 0;
 }
 
-void append_key(const config::RateLimit& limit, const apf::Request& request, std::string& key) {
-  for (const apf::Dimension& dimension : limit.per) {
-    const std::size_t start = key.size();
-    apf::append_value(dimension, request, key);
-    if (&dimension == &limit.per.back()) break;
-    escape_from(start, key);
-    key += '|';
+std::string_view key_of(const config::RateLimit& limit, const apf::Request& request,
+                        std::string& storage) {
+  if (limit.per.empty()) return "";
+  if (limit.per.size() == 1) {
+    const auto plain = apf::plain_value(limit.per.front(), request);
+    if (plain && plain->size() <= max_key_bytes) return *plain;
   }
-  shorten_key(key);
+  storage.clear();
+  for (const apf::Dimension& dimension : limit.per) {
+    const std::size_t start = storage.size();
+    apf::append_value(dimension, request, storage);
+    if (&dimension == &limit.per.back()) break;
+    escape_from(start, storage);
+    storage += '|';
+  }
+  shorten_key(storage);
+  return storage;
 }
 
 void shorten_key(std::string& key) {

@@ -20,8 +20,10 @@ inline constexpr std::size_t max_key_bytes = 200;
 // Whether it matters to the limit which model a call names, or where that name leads.
 [[nodiscard]] bool depends_on_model(const config::RateLimit& limit);
 
-// The call's values of `per`, joined by `|`. In all but the last, `|` and `\` are escaped.
-void append_key(const config::RateLimit& limit, const apf::Request& request, std::string& key);
+// The call's values of `per`, joined by `|`. In all but the last, `|` and `\` are escaped. The
+// result lies in the request or in `storage`.
+[[nodiscard]] std::string_view key_of(const config::RateLimit& limit, const apf::Request& request,
+                                      std::string& storage);
 
 // Replaces the end of a text that is longer than `max_key_bytes` by a hash of the whole.
 void shorten_key(std::string& key);

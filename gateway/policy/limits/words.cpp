@@ -41,8 +41,9 @@ struct Standing {
 
 Standing standing_of(const Charge& charge) {
   const double used = charge.used + charge.granted * charge.weight;
+  const std::int64_t left = charge.measure->rule.left(used);
   return {&charge, used,
-          charge.measure->rule.left(used) / static_cast<std::int64_t>(charge.weight)};
+          charge.weight == 1 ? left : left / static_cast<std::int64_t>(charge.weight)};
 }
 
 struct VendorFields {
@@ -68,10 +69,10 @@ void add_vendor_fields(const Standing& standing, Dialect dialect, const Clocks& 
   const VendorFields& names = (anthropic ? anthropic_fields : openai_fields)[measure.of_tokens];
   const Duration until_whole =
       std::chrono::ceil<std::chrono::milliseconds>(standing.time_to(0, at));
-  add(names.limit, fmt::format_int{measure.rule.left(0)}.c_str());
-  add(names.remaining, fmt::format_int{standing.left}.c_str());
-  add(names.reset, anthropic ? ratelimit::format_time(measure.moment(at).wall + until_whole)
-                             : config::format_duration(until_whole));
+  add({names.limit, fmt::format_int{measure.rule.left(0)}.c_str()});
+  add({names.remaining, fmt::format_int{standing.left}.c_str()});
+  add({names.reset, anthropic ? ratelimit::format_time(measure.moment(at).wall + until_whole)
+                              : config::format_duration(until_whole)});
 }
 
 void put_state(fmt::memory_buffer& out, const Standing& standing, const Clocks& at) {
@@ -95,30 +96,27 @@ std::optional<Duration> wait_for(const Charge& charge, const Clocks& now) {
 
 Refusal exhausted(const Charge& charge, const Clocks& now) {
   const Measure& measure = *charge.measure;
-  Refusal refusal{.reason = reason_of(measure), .retry_after = wait_for(charge, now)};
-  std::string& text = refusal.message;
-  text.reserve(256);
-  constexpr std::string_view opening = "Too many requests: the RateLimit '";
+  const std::optional<Duration> wait = wait_for(charge, now);
+  fmt::memory_buffer text;
+  put(text, "Too many requests: the RateLimit '", measure.limit);
   if (charge.used == Charge::no_room) {
-    refusal.reason = Reason::unavailable;
-    put(text, opening, measure.limit,
-        "' is counting as many keys as it can, and yours is a new one. Try again later.");
-    return refusal;
+    put(text, "' is counting as many keys as it can, and yours is a new one. Try again later.");
+    return {Reason::unavailable, fmt::to_string(text), wait};
   }
-  put(text, opening, measure.limit, "' allows ", measure.allows);
+  put(text, "' allows ", measure.allows);
   if (measure.of_tokens) {
     put(text, ". This request reserves ", std::llround(charge.amount),
         " for its input and its longest output, and ", standing_of(charge).left, " are left");
   }
-  if (!refusal.retry_after) {
+  if (!wait) {
     put(text, ". Send less, or set a lower bound on the output.");
   } else if (measure.is(Kind::quota)) {
     put(text, ". It starts anew at ",
         ratelimit::format_time(ratelimit::start_of(charge.period.end)), ".");
   } else {
-    put(text, ". Try again in ", retry_after_seconds(*refusal.retry_after), " s.");
+    put(text, ". Try again in ", retry_after_seconds(*wait), " s.");
   }
-  return refusal;
+  return {reason_of(measure), fmt::to_string(text), wait};
 }
 
 Refusal stream_exhausted(const Charge& charge, const Clocks& now) {
@@ -160,7 +158,8 @@ Refusal input_past_bucket(const config::RateLimit& limit, std::int64_t input) {
 }
 
 void add_limit_fields(const Bill& bill, const Clocks& at, const AddField& add) {
-  fmt::memory_buffer policies;
+  std::string_view policies;
+  std::string joined;
   fmt::memory_buffer states;
   std::array<Standing, 2> scarcest;  // Of requests, and of tokens.
   for (const Charge& charge : bill.charges()) {
@@ -172,16 +171,19 @@ void add_limit_fields(const Bill& bill, const Clocks& at, const AddField& add) {
       least = standing;
     }
     if (measure.of_tokens) continue;
-    if (policies.size() > 0) {
-      put(policies, ", ");
+    if (policies.empty()) {
+      policies = measure.policy;
+    } else {
+      if (joined.empty()) joined = policies;
+      policies = joined.append(", ").append(measure.policy);
       put(states, ", ");
     }
-    put(policies, measure.policy);
     put_state(states, standing, at);
   }
-  if (policies.size() > 0) {
-    add("RateLimit-Policy", {policies.data(), policies.size()});
-    add("RateLimit", {states.data(), states.size()});
+  if (!policies.empty()) {
+    using enum LimitField::Kind;
+    add({"RateLimit-Policy", policies, joined.empty() ? fixed_list : list});
+    add({"RateLimit", {states.data(), states.size()}, list});
   }
 
   const Call& call = bill.call();

@@ -19,8 +19,17 @@ namespace fairgate::policy {
 [[nodiscard]] Refusal input_too_long(const config::RateLimit& limit, std::int64_t input);
 [[nodiscard]] Refusal input_past_bucket(const config::RateLimit& limit, std::int64_t input);
 
-// The name is static text; the value is gone after the call.
-using AddField = std::function<void(std::string_view name, std::string_view value)>;
+struct LimitField {
+  enum class Kind : std::uint8_t {
+    fixed_list,  // Its value lasts as long as the Limits. Any other is gone after the call.
+    list,
+    single,  // It replaces an upstream's field of that name, where a list joins it.
+  };
+  std::string_view name;  // Static text.
+  std::string_view value;
+  Kind kind = Kind::single;
+};
+using AddField = std::function<void(const LimitField&)>;
 
 // RateLimit and RateLimit-Policy of draft-ietf-httpapi-ratelimit-headers-10, which has no unit for
 // tokens, and on an inference API the fields of its maker. They tell how things stood `at` the

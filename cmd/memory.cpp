@@ -1,0 +1,67 @@
+// The program's `new` and `delete`: each thread keeps the small blocks that it frees, by size, and
+// hands the latest out first. A request then costs no call to malloc, and finds its memory in the
+// cache. glibc keeps only seven blocks of a size, where a turn of the loop frees hundreds; mimalloc
+// and jemalloc were no faster than this, and took more memory for each open stream.
+//
+// Every block comes from malloc, so any thread may free it, with or without its size. A thread
+// keeps at most 512 KiB of each small size and 4 MiB of ByteQueue's blocks: 36 MiB in all.
+#include <array>
+#include <cstddef>
+#include <cstdlib>
+#include <new>
+#include <utility>
+
+#include "gateway/net/byte_queue.hpp"
+
+namespace {
+
+constexpr std::size_t step = 32;
+constexpr std::size_t malloc_overhead = 8;  // So that a size class fills a chunk of glibc's.
+constexpr std::size_t small_classes = 64;
+constexpr std::size_t kept_small_bytes = std::size_t{512} * 1024;
+constexpr std::size_t kept_queue_bytes = std::size_t{4} << 20U;
+
+constexpr std::size_t class_of(std::size_t size) { return (size + malloc_overhead - 1) / step; }
+constexpr std::size_t size_of(std::size_t kind) { return (kind + 1) * step - malloc_overhead; }
+constexpr std::size_t queue_class = class_of(fairgate::net::ByteQueue::allocation_bytes);
+
+struct Spare {
+  Spare* next;
+};
+
+struct Shelf {
+  Spare* top = nullptr;
+  std::size_t bytes = 0;
+};
+
+constinit thread_local std::array<Shelf, small_classes + 1> shelves;
+
+Shelf* shelf_for(std::size_t size) {
+  if (size <= size_of(small_classes - 1)) return &shelves[class_of(size)];
+  return class_of(size) == queue_class ? &shelves.back() : nullptr;
+}
+
+[[gnu::noinline]] void* allocate(std::size_t size) {
+  if (void* block = std::malloc(size)) return block;
+  throw std::bad_alloc{};
+}
+
+}  // namespace
+
+void* operator new(std::size_t size) {
+  Shelf* shelf = shelf_for(size);
+  if (shelf == nullptr) return allocate(size);
+  if (shelf->top == nullptr) return allocate(size_of(class_of(size)));
+  shelf->bytes -= size_of(class_of(size));
+  return std::exchange(shelf->top, shelf->top->next);
+}
+
+void operator delete(void* block, std::size_t size) noexcept {
+  Shelf* shelf = shelf_for(size);
+  const std::size_t most = shelf == &shelves.back() ? kept_queue_bytes : kept_small_bytes;
+  if (block == nullptr || shelf == nullptr || shelf->bytes >= most) return std::free(block);
+  shelf->bytes += size_of(class_of(size));
+  shelf->top = new (block) Spare{shelf->top};
+}
+
+void operator delete(void* block) noexcept { std::free(block); }
