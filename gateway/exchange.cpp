@@ -358,6 +358,7 @@ void Exchange::record() {
   outcome_.seats = ticket_.seats();
   outcome_.waited = ticket_.waited();
   outcome_.duration = loop().now() - arrived_;
+  loop().hold_next_turn(worker_.cadence.note(outcome_.duration, loop().now()));
   auto& counters = backend_ != nullptr ? backend_->state->counters : worker_.state.unrouted;
   counters[worker_.index].add(outcome_);
   const policy::Backend* backend = backend_ != nullptr ? &backend_->policy : nullptr;

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "gateway/http/stream.hpp"
+#include "gateway/policy/cadence.hpp"
 #include "gateway/snapshot.hpp"
 #include "gateway/upstream/pool.hpp"
 
@@ -28,6 +29,7 @@ struct Worker final : http::Service {
   store::Link store{loop, state.books, index == 0};
   std::shared_ptr<const Snapshot> snapshot;
   std::optional<record::AccessLog::Writer> access_log;
+  policy::Cadence cadence;
   std::mt19937_64 random;
 };
 

@@ -2,10 +2,13 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
 #include <array>
 #include <system_error>
+#include <thread>
+#include <utility>
 
 namespace fairgate::net {
 namespace {
@@ -138,6 +141,7 @@ void Loop::stop() {
 
 void Loop::run() {
   running_loop = this;
+  prctl(PR_SET_TIMERSLACK, 1000);  // Nanoseconds. By default a sleep may overrun by 50 µs.
   std::array<epoll_event, events_per_turn> events{};
   while (!stopped_) {
     const int ready = epoll_wait(epoll_.get(), events.data(), events_per_turn, wait_milliseconds());
@@ -146,6 +150,9 @@ void Loop::run() {
     dispatch(std::span{events}.first(std::size_t(std::max(ready, 0))));
     fire_timers();
     finish_turn();
+    if (const Duration period = std::exchange(period_, {}); period > 0s && next_turn_.empty()) {
+      std::this_thread::sleep_until(now_ + period);
+    }
   }
   delete_residents();
   running_loop = nullptr;

@@ -140,6 +140,9 @@ class Loop {
   void post(std::function<void()> work);
   void run_at(Instant when, std::function<void()> work);
 
+  // The next turn begins no sooner than `period` after this one did, unless work is left over.
+  void hold_next_turn(Duration period) { period_ = period; }
+
   // Reports each change of readiness until `unwatch`. False if the kernel refuses.
   [[nodiscard]] bool watch(const Descriptor& descriptor, Watcher& watcher);
   // Closing is not enough: a child process holds a copy of every descriptor until its exec.
@@ -170,6 +173,7 @@ class Loop {
   Descriptor epoll_;
   Descriptor doorbell_;
   Instant now_;
+  Duration period_{};
   std::optional<std::chrono::system_clock::time_point> wall_time_;
   bool stopped_ = false;
   std::vector<char> read_buffer_;
