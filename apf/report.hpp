@@ -18,13 +18,13 @@ namespace fairgate::apf {
   return std::chrono::duration<double>{duration}.count();
 }
 
-template <const auto& upper_bounds>
+template <const auto& upper_bounds, class Count = std::uint64_t>
 struct Histogram {
   static constexpr const auto& bounds = upper_bounds;
-  std::array<std::uint64_t, upper_bounds.size() + 1> counts{};  // Not cumulative; the last is +Inf.
+  std::array<Count, upper_bounds.size() + 1> counts{};  // Not cumulative; the last is +Inf.
   double sum = 0;
 
-  void observe(double value, std::uint64_t weight = 1) {
+  void observe(double value, Count weight = 1) {
     std::size_t bucket = 0;
     while (bucket < bounds.size() && value > bounds[bucket]) ++bucket;
     counts[bucket] += weight;

@@ -4,7 +4,7 @@
 // and jemalloc were no faster than this, and took more memory for each open stream.
 //
 // Every block comes from malloc, so any thread may free it, with or without its size. A thread
-// keeps at most 512 KiB of each small size and 4 MiB of ByteQueue's blocks: 36 MiB in all.
+// keeps at most 384 KiB of each small size and 4 MiB of ByteQueue's blocks: 52 MiB in all.
 #include <array>
 #include <cstddef>
 #include <cstdlib>
@@ -15,10 +15,10 @@
 
 namespace {
 
-constexpr std::size_t step = 32;
+constexpr std::size_t step = 16;
 constexpr std::size_t malloc_overhead = 8;  // So that a size class fills a chunk of glibc's.
-constexpr std::size_t small_classes = 64;
-constexpr std::size_t kept_small_bytes = std::size_t{512} * 1024;
+constexpr std::size_t small_classes = 128;
+constexpr std::size_t kept_small_bytes = std::size_t{384} * 1024;
 constexpr std::size_t kept_queue_bytes = std::size_t{4} << 20U;
 
 constexpr std::size_t class_of(std::size_t size) { return (size + malloc_overhead - 1) / step; }

@@ -50,14 +50,14 @@ Verdict Exchange::route() {
 }
 
 void Exchange::identify() {
-  caller_ = snapshot_->identifier.identify(peer_, *request_);
+  *caller_ = snapshot_->identifier.identify(peer_, *request_);
   identity::Finding finding;
   if (const auto& reviewer = backend_->state->reviewer) {
     finding = reviewer->confirm(
         {worker_.index, worker_.pool, snapshot_->gateway().timeouts, identity_wait_.get()},
-        *request_, caller_);
+        *request_, *caller_);
   }
-  caller_.describe(call_);
+  caller_->describe(call_);
   if (finding.refusal) return on_refused(*finding.refusal);
   if (!finding.pending) return classify();
   if (identity_wait_) return;
@@ -75,7 +75,7 @@ void Exchange::identify_again() {
 void Exchange::classify() {
   phase_ = Phase::reading;
   if (identity_wait_) identity_wait_->stop();
-  if (!backend_->policy.is_kubernetes()) call_.request.key_bucket = caller_.key_bucket;
+  if (!backend_->policy.is_kubernetes()) call_.request.key_bucket = caller_->key_bucket;
   if (const Verdict refusal = backend_->policy.protocol->authorize(call_)) {
     return on_refused(*refusal);
   }
@@ -165,10 +165,10 @@ void Exchange::on_admitted() {
   phase_ = Phase::forwarded;
   if (relay_) return forward();  // It has been preempted, and its head is ready.
   if (call_.route != nullptr && !metering_ && list_models()) return;
-  vouch_for(*request_, caller_, peer_);
+  vouch_for(*request_, *caller_, peer_);
   if (backend_->policy.is_kubernetes()) {
     ensure_audit_id(*request_, worker_.random);
-    channel_ = carry_identity(*request_, caller_);
+    channel_ = carry_identity(*request_, *caller_);
   } else if (snapshot_->identifier.checks_keys() || !backend_->authorization.empty()) {
     replace_key(*request_, backend_->authorization);
   }
@@ -200,10 +200,10 @@ void Exchange::forward() {
       .body = body_,
       .head_timeout = call_.hold == Hold::never ? std::nullopt : timeout,
       .body_timeout = call_.long_running() ? std::nullopt : pause,
-      .repeatable = call_.repeatable && !call_.upgrade,
       .wish = {.channel = channel_,
                .lasting = call_.long_running() || call_.upgrade,
                .affinity = call_.affinity},
+      .repeatable = call_.repeatable && !call_.upgrade,
       .from_apiserver = backend_->policy.is_kubernetes() && call_.hold != Hold::never,
       .sharing = sharing(),
   });
@@ -244,6 +244,8 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
 
 // A stream may stay open for hours, beside thousands of others.
 void Exchange::travel_light() {
+  identity_ = caller_->acts_as ? caller_->acts_as : caller_->proved;
+  caller_.reset();
   keep_only_logged_fields(*request_);
   ticket_.forget_paid_limits();
 }

@@ -94,7 +94,9 @@ class Exchange final : public net::Resident,
   http::StreamPtr client_;
   http::HeadPtr request_;
   const Backend* backend_ = nullptr;
-  identity::Caller caller_;
+  std::unique_ptr<identity::Caller> caller_ = std::make_unique<identity::Caller>();
+  std::shared_ptr<const policy::Identity>
+      identity_;  // What the call views, once `caller_` is gone.
   std::unique_ptr<identity::Wait> identity_wait_;
   policy::Call call_;
   upstream::RequestBody body_;

@@ -107,10 +107,9 @@ void Http1Connection::consume(std::string_view bytes) {
         progress = false;
     }
   }
-  if (!buffered) {
-    if (!bytes.empty()) unread_ = bytes;
-  } else if (bytes.empty()) {
-    std::string{}.swap(unread_);
+  // A chunk's CRLF is left over until the next chunk comes, and must not keep a large buffer.
+  if (!buffered || bytes.size() <= unread_.size() / 2) {
+    if (buffered || !bytes.empty()) std::string{bytes}.swap(unread_);
   } else {
     unread_.erase(0, unread_.size() - bytes.size());
   }

@@ -57,13 +57,13 @@ bool take_absolute_form(Head& head) {
   return is_valid_authority(head.authority);
 }
 
-std::optional<std::chrono::seconds> keep_alive_timeout(std::string_view list) {
+std::optional<Http1Reader::Seconds> keep_alive_timeout(std::string_view list) {
   while (!list.empty()) {
     std::string_view value = trim(take_until(list, ','));
     std::uint16_t seconds = 0;
     if (same_ignoring_case(take_until(value, '='), "timeout") &&
         std::from_chars(value.begin(), value.end(), seconds).ec == std::errc{}) {
-      return std::chrono::seconds{seconds};
+      return Http1Reader::Seconds{seconds};
     }
   }
   return std::nullopt;
@@ -80,7 +80,7 @@ class Http1Reader::Message {
   // Returns how much it took.
   virtual std::size_t put(std::string_view input, beast::error_code& error) = 0;
 
-  std::optional<Fault> fault;
+  bool faulty = false;  // The reader has the fault.
   bool done = false;
   bool ends_at_eof = false;
 
@@ -136,7 +136,7 @@ class Http1Reader::Message {
 
  private:
   void refuse(const Fault& why) {
-    if (!fault) fault = why;
+    if (!std::exchange(faulty, true)) reader_.fault_ = why;
   }
 
   // Beast unfolds in silence. An unfolded value starts after the colon and its blanks.
@@ -209,9 +209,9 @@ class Http1Reader::Message {
 
   Http1Reader& reader_;
   std::vector<std::string> options_;  // The field names that Connection makes hop-by-hop.
-  std::size_t fields_ = 0;
   std::size_t trailer_bytes_ = 0;
-  int hosts_ = 0;
+  std::uint32_t fields_ = 0;
+  std::uint16_t hosts_ = 0;
   bool in_body_ = false;
   bool has_codings_ = false;
   bool has_other_coding_ = false;
@@ -297,7 +297,7 @@ Http1Reader::Found Http1Reader::read_head(std::string_view& input) {
 
   beast::error_code error;
   message_->put(text, error);
-  if (message_->fault) return fail(message_->fault->kind, message_->fault->detail);
+  if (message_->faulty) return Found::fault;
   if (error) return fail(Kind::malformed, describe(error));
   if (const auto fault = check_first_line(*head_, reads_)) return fail(fault->kind, fault->detail);
   if (head_->status / 100 == 1) message_.reset();
@@ -310,7 +310,7 @@ Http1Reader::Found Http1Reader::read_body(std::string_view& input) {
     if (input.empty()) return Found::nothing;
     beast::error_code error;
     input.remove_prefix(message_->put(input, error));
-    if (message_->fault) return fail(message_->fault->kind, message_->fault->detail);
+    if (message_->faulty) return Found::fault;
     if (error == beast::http::error::need_more) {
       if (input.size() > max_chunk_line_bytes && input.find('\n', 2) > max_chunk_line_bytes) {
         return fail(Kind::malformed, "a chunk extension is too long");

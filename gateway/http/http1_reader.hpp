@@ -16,10 +16,12 @@ class Http1Reader {
  public:
   enum class Found { nothing, head, data, end, fault };
 
+  using Seconds = std::chrono::duration<std::uint16_t>;
+
   // What a head says of its own connection.
   struct Hop {
     bool keep_alive = false;
-    std::optional<std::chrono::seconds> idle_limit;  // From `Keep-Alive: timeout=N`.
+    std::optional<Seconds> idle_limit;  // From `Keep-Alive: timeout=N`.
   };
 
   explicit Http1Reader(Reads reads);
@@ -55,12 +57,12 @@ class Http1Reader {
   [[nodiscard]] std::size_t head_limit() const { return max_head_bytes(reads_); }
 
   Reads reads_;
+  Hop hop_;
   bool no_body_ = false;
   bool switched_ = false;
   std::size_t scanned_ = 0;  // How much of the unfinished input was looked at before.
   std::unique_ptr<Message> message_;
   HeadPtr head_;
-  Hop hop_;
   std::string_view data_;
   Fault fault_;
 };

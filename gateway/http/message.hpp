@@ -7,7 +7,7 @@
 
 namespace fairgate::http {
 
-enum class Reads { requests, replies };
+enum class Reads : std::uint8_t { requests, replies };
 
 [[nodiscard]] constexpr std::size_t max_head_bytes(Reads reads) {
   return reads == Reads::requests ? max_request_head_bytes : max_reply_head_bytes;

@@ -81,7 +81,7 @@ using StreamPtr = std::unique_ptr<Stream, Stream::Release>;
 struct Peer {
   config::Address address;
   std::string address_text;
-  std::optional<net::CertifiedName> certificate;
+  std::unique_ptr<net::CertifiedName> certificate;  // Null unless it proved one.
 };
 
 // What answers the requests that arrive on a listener.

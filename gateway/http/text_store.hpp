@@ -30,7 +30,7 @@ class TextStore {
   }
 
  private:
-  static constexpr std::size_t spare_bytes = 80;  // For the few short texts that usually follow.
+  static constexpr std::size_t spare_bytes = 64;  // For the few short texts that usually follow.
 
   struct Block {
     Block* previous;

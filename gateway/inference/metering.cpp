@@ -109,7 +109,7 @@ void Metering::time_tokens(std::int64_t events, Instant now) {
   if (events == 0) return;
   if (first_token_) {
     gaps_.observe(apf::to_seconds(now - last_token_) / static_cast<double>(events),
-                  static_cast<std::uint64_t>(events));
+                  static_cast<std::uint32_t>(events));
   } else {
     first_token_ = now - order_.arrived;
   }

@@ -191,14 +191,14 @@ TlsSession TlsContext::connect(const std::string& name, Offer offer) const {
   return session;
 }
 
-std::optional<CertifiedName> certified_name(const SSL& session) {
+std::unique_ptr<CertifiedName> certified_name(const SSL& session) {
   const X509* certificate = SSL_get0_peer_certificate(&session);
-  if (certificate == nullptr || SSL_get_verify_result(&session) != X509_V_OK) return std::nullopt;
+  if (certificate == nullptr || SSL_get_verify_result(&session) != X509_V_OK) return nullptr;
   const X509_NAME* subject = X509_get_subject_name(certificate);
   auto common_names = subject_entries(subject, NID_commonName);
-  if (common_names.empty()) return std::nullopt;
-  return CertifiedName{std::move(common_names.back()),
-                       subject_entries(subject, NID_organizationName)};
+  if (common_names.empty()) return nullptr;
+  return std::make_unique<CertifiedName>(CertifiedName{
+      std::move(common_names.back()), subject_entries(subject, NID_organizationName)});
 }
 
 bool agreed_on_http2(const SSL& session) {

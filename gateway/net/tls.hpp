@@ -52,7 +52,7 @@ struct CertifiedName {
   std::string common_name;
   std::vector<std::string> organizations;
 };
-[[nodiscard]] std::optional<CertifiedName> certified_name(const SSL& session);
+[[nodiscard]] std::unique_ptr<CertifiedName> certified_name(const SSL& session);
 
 [[nodiscard]] bool agreed_on_http2(const SSL& session);
 

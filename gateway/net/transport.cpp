@@ -42,7 +42,6 @@ Transport::Transport(Loop& loop, Handler& handler, Descriptor accepted, TlsSessi
       error_{socket_ && loop.watch(socket_, *this) ? 0 : errno},
       session_{std::move(session)},
       stall_{stall},
-      stall_timer_{loop, [this] { fail("the peer stopped reading"); }},
       flusher_{loop, [this] { flush(); }},
       reader_{loop, [this] { receive(); }},
       state_{State::handshaking} {
@@ -239,15 +238,22 @@ void Transport::write_socket(std::string_view tail) {
       wire_.consume(from_queue);
       tail.remove_prefix(static_cast<std::size_t>(sent) - from_queue);
       written_ += static_cast<std::size_t>(sent);
-      stall_timer_.cancel();
+      if (stall_timer_) stall_timer_->cancel();
     } else if (errno == EAGAIN) {
-      writable_ = false;
-      if (stall_timer_.deadline() == Instant::max()) stall_timer_.expire_after(stall_);
+      await_room();
     } else {
       error_ = errno;
     }
   }
   wire_.append(tail);
+}
+
+void Transport::await_room() {
+  writable_ = false;
+  if (!stall_timer_) {
+    stall_timer_ = std::make_unique<Timer>(loop_, [this] { fail("the peer stopped reading"); });
+  }
+  if (stall_timer_->deadline() == Instant::max()) stall_timer_->expire_after(stall_);
 }
 
 void Transport::flush() {
@@ -293,7 +299,7 @@ void Transport::close() {
   early_ = {};
   unsealed_.clear();
   wire_.clear();
-  stall_timer_.cancel();
+  if (stall_timer_) stall_timer_->cancel();
 }
 
 void Transport::abort() {

@@ -72,6 +72,7 @@ class Transport final : Loop::Watcher {
   void seal(std::string_view bytes);
   void seal_queued();
   void write_socket(std::string_view tail = {});
+  void await_room();
   void flush();
   void fail(std::string_view cause);
 
@@ -85,7 +86,7 @@ class Transport final : Loop::Watcher {
   ByteQueue wire_;
   std::uint64_t written_ = 0;
   Duration stall_;
-  Timer stall_timer_;
+  std::unique_ptr<Timer> stall_timer_;  // Made when a write first has to wait.
   Deferred flusher_;
   Deferred reader_;
   State state_;

@@ -40,12 +40,12 @@ struct Call {
   Call(const Call&) = delete;
 
   apf::Request request;
-  config::Address address;  // `request.address`, parsed.
   std::string_view raw_path;
   std::string_view query;
-  bool upgrade = false;  // It asks for a tunnel, which holds no seats once it is open.
-
   const Route* route = nullptr;  // Of an inference API, unless the method does not call it.
+  config::Address address;       // `request.address`, parsed.
+  bool upgrade = false;          // It asks for a tunnel, which holds no seats once it is open.
+
   Dialect dialect = Dialect::openai;
   Hold hold = Hold::whole_reply;
   Buffering buffering = Buffering::up_to_bound;

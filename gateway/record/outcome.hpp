@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "apf/units.hpp"
@@ -16,9 +15,9 @@ namespace fairgate::record {
 struct Outcome {
   int status = 0;                         // 0 if no reply was begun.
   std::optional<policy::Reason> refusal;  // If the reply is the gateway's own.
-  std::string limit;                      // The RateLimit that refused.
-  std::string_view cut;                   // Why the reply is missing or incomplete. Static text.
   std::optional<policy::Refuser> upstream_refuser;
+  std::string_view limit;  // The RateLimit that refused. A refusal ends its request at once.
+  std::string_view cut;    // Why the reply is missing or incomplete. Static text.
   std::uint64_t reply_bytes = 0;
   policy::Tokens tokens;
   std::int32_t seats = 0;

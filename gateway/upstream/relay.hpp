@@ -42,8 +42,8 @@ class Relay final : http::Stream::Handler {
     RequestBody& body;
     std::optional<Duration> head_timeout;
     std::optional<Duration> body_timeout;  // Between two reads.
-    bool repeatable = false;
     Wish wish;
+    bool repeatable = false;
     bool from_apiserver = false;  // The reply is an apiserver's, not a pod's that it passes on.
     Pool::Sharing sharing = Pool::Sharing::in_turn;
   };

@@ -27,7 +27,7 @@ inline constexpr auto first_token_buckets =
     std::to_array<double>({0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60});
 inline constexpr auto token_gap_buckets =
     std::to_array<double>({0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 1, 2.5});
-using TokenGaps = apf::Histogram<token_gap_buckets>;
+using TokenGaps = apf::Histogram<token_gap_buckets, std::uint32_t>;  // Of one stream.
 
 // Estimates a prompt's tokens from its size. Short prompts are mostly template and long ones mostly
 // text, so each order of size has a correction of its own.
@@ -55,7 +55,7 @@ class ModelTable {
   };
   struct Model {
     apf::Histogram<first_token_buckets> first_token;
-    TokenGaps token_gaps;
+    apf::Histogram<token_gap_buckets> token_gaps;
     ByName<User> users;
 
     void note_stream(Duration to_first_token, const TokenGaps& gaps);

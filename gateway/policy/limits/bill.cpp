@@ -101,6 +101,7 @@ Ruling Bill::take(const Clocks& now, Source source) {
   if (!running_) {
     ruling.delay = pace();
     count_shadow_hits();
+    watchful_ = std::vector<const Limit*>{};
   }
   for (Charge& charge : charges_) {
     const double amount = std::exchange(charge.amount, 0);

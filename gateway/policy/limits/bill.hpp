@@ -118,8 +118,7 @@ class Bill {
   [[nodiscard]] Duration pace();
   void count_shadow_hits();
 
-  std::vector<const Limit*>
-      watchful_;  // The limits that are shadows, or may forbid a call outright.
+  std::vector<const Limit*> watchful_;  // Until it runs: limits that are shadows, or may forbid it.
   std::forward_list<std::string> keys_;  // Those that the call does not hold.
   std::vector<Charge> charges_;
   const config::TokenCost& cost_;
