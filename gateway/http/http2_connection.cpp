@@ -34,7 +34,6 @@ const nghttp2_option* options() {
     nghttp2_option* made = nullptr;
     if (nghttp2_option_new(&made) != 0) throw std::bad_alloc{};
     nghttp2_option_set_no_auto_window_update(made, 1);
-    nghttp2_option_set_no_closed_streams(made, 1);
     nghttp2_option_set_max_send_header_block_length(made, 4 * max_reply_head_bytes);
     // The server counts resets itself, against the work that the client lets finish.
     nghttp2_option_set_stream_reset_rate_limit(made, UINT32_MAX, UINT32_MAX);
