@@ -4,6 +4,10 @@
 // gateway aims to have a small, fixed number of its own requests waiting inside the engine. That
 // queue is first come, first served, so each gateway's part of it is its part of the engine:
 // gateways that aim at the same number settle on equal parts, without knowing of each other.
+//
+// A quiet caller waits behind even that short queue. So a gateway that has the engine to itself
+// rests at what the engine runs, and only now and then tries for a moment whether more would fit,
+// as BBR does (Cardwell and others, 2016).
 #pragma once
 
 #include <cstdint>
@@ -38,12 +42,17 @@ class AutoSeats {
 
  private:
   [[nodiscard]] bool is_pressed(const OwnLoad& own) const;
+  void begin_rest(double room);
+  void go_on_resting(const OwnLoad& own);
 
   double most_;
   double replicas_;
   double seats_;
-  double stride_ = 0;       // The last increase, while the engine's queue stays empty.
-  double last_excess_ = 0;  // Our seats in its queue beyond the aim, at the last reading.
+  double stride_ = 0;        // The last increase, while the engine's queue stays empty.
+  double last_excess_ = 0;   // Our seats in its queue beyond the aim, at the last reading.
+  double seats_to_try_ = 0;  // Those that made a queue before the last rest.
+  double last_room_ = 0;
+  int rest_left_ = 0;  // In readings under pressure.
 };
 
 }  // namespace fairgate::policy

@@ -330,13 +330,24 @@ TEST_CASE("auto is within 10% of the best fixed seats, with the engine's queue n
   check_full_with_short_queue(engine.run(gateway, 30), slots);
 }
 
+TEST_CASE("a gateway that is alone keeps next to no queue in the engine") {
+  const auto slots = GENERATE(as<std::size_t>{}, 4, 16, 64, 256);
+  CAPTURE(slots);
+  Engine engine{slots};
+  std::array gateway{Gateway{AutoSeats{std::nullopt, 1}}};
+  engine.run(gateway, 30);
+  const Engine::Measures measures = engine.run(gateway, 120);
+  CHECK(measures.tokens_per_second >= 0.95 * best_fixed_throughput(slots));
+  CHECK(measures.mean_queue <= 0.1 + 0.005 * static_cast<double>(slots));
+}
+
 TEST_CASE("auto follows an engine whose room changes") {
   Engine engine{128};
   std::array gateway{Gateway{AutoSeats{std::nullopt, 1}}};
   for (const std::size_t slots : {128U, 24U, 200U}) {
     CAPTURE(slots);
     engine.slots = slots;
-    engine.run(gateway, 15);
+    engine.run(gateway, 35);
     check_full_with_short_queue(engine.run(gateway, 20), slots);
   }
 }

@@ -76,7 +76,7 @@ def sharing(rig: Rig, engine: Server, fixed_seats: Sequence[int]) -> Iterator[Ro
         return under_flood(rig, server, noisy, lambda: quiet_turn(rig, server, quiet))
 
     with connected(rig, servers[AUTO], noisy) as load:
-        load.run(seconds=2)  # It has to see the engine full to learn its size.
+        load.run(seconds=4)  # It has to see the engine full, twice, to learn its size.
     turns = rig.take_turns(servers, measure, flood_rounds(rig))
     wait = figures(turns, lambda turn: turn[0].first_byte_p99 * 1e3)
     rate = figures(turns, lambda turn: (turn[0].events + turn[1].events) / turn[1].seconds)
