@@ -93,7 +93,7 @@ def test_the_apiserver_judges_each_caller_and_nobody_runs_as_the_gateway(kubectl
     assert reply.refusal == (403, None)
     assert "system:anonymous" in reply.json()["message"]
 
-    levels = {entry["user"]: entry["priorityLevel"] for entry in kubectl.gateway.access_log()}
+    levels = {entry["user"]: entry.get("priorityLevel") for entry in kubectl.gateway.access_log()}
     assert levels["alice"] == "global-default"
 
 

@@ -121,7 +121,11 @@ class Gateway:
             raise
 
     def access_log(self, count: int = 1) -> list[dict[str, Any]]:
-        """Every entry, once there are at least so many."""
+        """Every entry, once there are at least so many, and one for each reply so far."""
+        if self.process.poll() is None:
+            metrics = self.metrics()
+            replies = "fairgate_upstream_replies_total", "fairgate_rejected_requests_total"
+            count = max(count, int(sum(map(metrics.total, replies))))
         path = self.folder / "access.log"
         wait_for(lambda: path.read_bytes().count(b"\n") >= count, f"{count} access log entries")
         return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
