@@ -15,6 +15,7 @@ constexpr double pressed_use = 0.75;
 // Two seconds, as the queue may have been a passing one; thirty once a try finds the same room.
 constexpr int first_rest_readings = 8;
 constexpr int later_rest_readings = 120;
+constexpr double aims_to_try = 4;  // A try makes a queue that chance would not.
 
 }  // namespace
 
@@ -32,37 +33,33 @@ void AutoSeats::observe(const EngineLoad& engine, const OwnLoad& own) {
   // counts.
   const double standing = std::min(excess, std::exchange(last_excess_, excess));
   const double last_stride = std::exchange(stride_, 0);
-  const bool alone = in_engine <= 1.1 * own.requests;
-  const bool all_run = engine.running >= 0.75 * own.requests;
+  const bool alone = in_engine <= 1.1 * std::max(own.requests, seats_ / width);
+  // Even in a full engine, some slots are between two requests at most readings.
+  std::shift_right(recent_running_.begin(), recent_running_.end(), 1);
+  recent_running_.front() = engine.running;
+  const double room = width * std::ranges::max(recent_running_);
 
-  if (rest_left_ > 0 && alone && standing < 0) return go_on_resting(own);
-  if (std::exchange(rest_left_, 0) == 0 && alone && all_run && standing >= 0 && excess <= 2 * aim &&
-      is_pressed(own)) {
-    begin_rest(width * engine.running);
+  if (rest_left_ > 0 && (alone || engine.waiting == 0) && standing <= aim) {
+    const double to_try = seats_ + std::min(aims_to_try * aim, seats_ + aim);
+    if (is_pressed(own) && --rest_left_ == 0) seats_ = std::min(most_, to_try);
+    return;
+  }
+  const bool just_past_full = standing >= 0 && excess <= aims_to_try * aim && own.seats > room;
+  if (std::exchange(rest_left_, 0) == 0 && alone && just_past_full && is_pressed(own)) {
+    const bool same_room = std::abs(room - std::exchange(last_room_, room)) <= aim;
+    rest_left_ = same_room && standing >= aim ? later_rest_readings : first_rest_readings;
+    seats_ = std::min(seats_, room);
   } else if (standing > 0) {
     // Until enough requests have ended, the queue still shows what was already taken off.
     const double from = is_pressed(own) && own.seats <= seats() ? seats_ : own.seats;
     seats_ = std::clamp(from - standing, seats_ / 2, seats_);
   } else if (excess < 0 && is_pressed(own)) {
     // Gauges that miss most of our requests are stale, and no ground for a long stride.
-    const bool has_room = engine.waiting == 0 && all_run;
+    const bool has_room = engine.waiting == 0 && engine.running >= 0.75 * own.requests;
     if (has_room) stride_ = std::clamp(2 * last_stride, aim, std::max(aim, seats_ / 2));
     seats_ += has_room ? stride_ : -excess;
   }
   seats_ = std::clamp(seats_, 1.0, most_);
-}
-
-void AutoSeats::begin_rest(double room) {
-  const bool confirmed = std::abs(room - std::exchange(last_room_, room)) <= aimed_queue * room;
-  rest_left_ = confirmed ? later_rest_readings : first_rest_readings;
-  seats_to_try_ = seats_;
-  seats_ = std::min(seats_, room);
-}
-
-void AutoSeats::go_on_resting(const OwnLoad& own) {
-  if (!is_pressed(own) || --rest_left_ > 0) return;
-  seats_ = seats_to_try_;
-  last_excess_ = 0;  // So that one reading with a queue ends the try.
 }
 
 std::int32_t AutoSeats::seats() const { return static_cast<std::int32_t>(std::lround(seats_)); }

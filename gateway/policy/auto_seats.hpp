@@ -10,6 +10,7 @@
 // as BBR does (Cardwell and others, 2016).
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -42,17 +43,15 @@ class AutoSeats {
 
  private:
   [[nodiscard]] bool is_pressed(const OwnLoad& own) const;
-  void begin_rest(double room);
-  void go_on_resting(const OwnLoad& own);
 
   double most_;
   double replicas_;
   double seats_;
-  double stride_ = 0;        // The last increase, while the engine's queue stays empty.
-  double last_excess_ = 0;   // Our seats in its queue beyond the aim, at the last reading.
-  double seats_to_try_ = 0;  // Those that made a queue before the last rest.
-  double last_room_ = 0;
-  int rest_left_ = 0;  // In readings under pressure.
+  double stride_ = 0;       // The last increase, while the engine's queue stays empty.
+  double last_excess_ = 0;  // Our seats in its queue beyond the aim, at the last reading.
+  std::array<double, 4> recent_running_{};
+  double last_room_ = 0;  // At the last rest.
+  int rest_left_ = 0;     // In readings under pressure.
 };
 
 }  // namespace fairgate::policy

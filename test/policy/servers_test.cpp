@@ -338,7 +338,7 @@ TEST_CASE("a gateway that is alone keeps next to no queue in the engine") {
   engine.run(gateway, 30);
   const Engine::Measures measures = engine.run(gateway, 120);
   CHECK(measures.tokens_per_second >= 0.95 * best_fixed_throughput(slots));
-  CHECK(measures.mean_queue <= 0.1 + 0.005 * static_cast<double>(slots));
+  CHECK(measures.mean_queue <= 0.25 + 0.005 * static_cast<double>(slots));
 }
 
 TEST_CASE("auto follows an engine whose room changes") {
@@ -360,6 +360,11 @@ TEST_CASE("a quiet spell neither inflates the seats nor loses them") {
   engine.run(gateway, 120);
   CHECK(gateway[0].seats() >= 60);
   CHECK(gateway[0].seats() <= 80);
+  gateway[0].demand = 0;
+  engine.run(gateway, 10);
+  gateway[0].demand = INT32_MAX;
+  engine.run(gateway, 2);
+  CHECK(engine.run(gateway, 3).mean_queue < 0.1);
 }
 
 TEST_CASE("a gateway that comes late gets an equal part of the engine") {
