@@ -1,6 +1,7 @@
 """Requests, and the programs that send them. No result leaves here with a wrong reply in it."""
 
 import contextlib
+import functools
 import json
 import re
 import select
@@ -172,16 +173,25 @@ class H2load:
         assert process.stdout
         self._output = process.stdout
 
+    @functools.cached_property
+    def _summary(self) -> str:
+        return self._output.read()
+
+    def mean_millis(self) -> float:
+        times = re.search(r"time for request: +\S+ +\S+ +([\d.]+)(us|ms|s) ", self._summary)
+        if not times:
+            raise BrokenRun(f"h2load gave no times:\n{self._summary}")
+        return float(times[1]) * {"us": 1e-3, "ms": 1, "s": 1e3}[times[2]]
+
     def wait_until(self, words: str) -> None:
         if not any(words in line for line in self._output):
             raise BrokenRun(f"h2load never said '{words}'")
 
     def completed(self) -> int:
-        summary = self._output.read()
         counts = re.search(
             r" ([1-9]\d*) succeeded, 0 failed, 0 errored, 0 timeout\n.* 0 3xx, 0 4xx, 0 5xx",
-            summary,
+            self._summary,
         )
         if not counts:
-            raise BrokenRun(f"wanted only status 2xx, got:\n{summary}")
+            raise BrokenRun(f"wanted only status 2xx, got:\n{self._summary}")
         return int(counts[1])

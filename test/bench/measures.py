@@ -54,18 +54,19 @@ def cpu_per_request(rig: Rig, contenders: Contenders) -> Figures:
     return figures(costs(rig, contenders), per_request)
 
 
-def cpu_per_tls_request(rig: Rig, servers: Mapping[str, Server], *flags: str) -> Figures:
-    """In microseconds, with the handshakes left in the warm-up."""
+def tls_costs(rig: Rig, servers: Mapping[str, Server], *flags: str) -> tuple[Figures, Figures]:
+    """Microseconds of CPU for a request, and its mean milliseconds. Handshakes are left out."""
     timing = "--warm-up-time=500ms", f"--duration={rig.settings.seconds * 1000:.0f}ms"
 
-    def measure(server: Server) -> float:
+    def measure(server: Server) -> tuple[float, float]:
         with h2load(server, *timing, *flags) as load:
             load.wait_until("Main benchmark duration is started")
             before = server.cpu_seconds()
             load.wait_until("Main benchmark duration is over")
-            return (server.cpu_seconds() - before) * 1e6 / load.completed()
+            return (server.cpu_seconds() - before) * 1e6 / load.completed(), load.mean_millis()
 
-    return Figures.of(rig.take_turns(servers, measure))
+    turns = rig.take_turns(servers, measure)
+    return figures(turns, lambda turn: turn[0]), figures(turns, lambda turn: turn[1])
 
 
 def send_every_key(rig: Rig, server: Server, traffic: Traffic) -> None:

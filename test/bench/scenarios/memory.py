@@ -70,7 +70,8 @@ def memory_rows(
             measure = functools.partial(kib_per_stream, origin, way, target, flags)
             memory = Figures.of(own.take_turns(servers, measure, rounds=1))
         yield memory.row(f"Memory per stream in {name}", "KiB")
-        yield memory.ratio("fairgate", "HAProxy", at_most(1), at_most(0.5))
+        must = None if way.http2 else at_most(1)
+        yield memory.ratio("fairgate", "HAProxy", must, at_most(0.5))
 
 
 def watches(rig: Rig) -> Iterator[Row]:

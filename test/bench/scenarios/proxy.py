@@ -10,10 +10,10 @@ from measures import (
     Cost,
     costs,
     cpu_per_request,
-    cpu_per_tls_request,
     figures,
     per_request,
     sending,
+    tls_costs,
 )
 from proxies import DEFAULT, PLAIN_PATH, Tuning, haproxy, nginx, peers, relay
 from rig import BrokenRun, Rig, Server
@@ -103,18 +103,19 @@ def access_log(rig: Rig) -> Iterator[Row]:
 def tls(rig: Rig) -> Iterator[Row]:
     """Small requests in HTTP/1.1 over TLS 1.3 from the client, and in the clear to the upstream."""
     flags = "--h1", f"--clients={SMALL.connections}"
-    yield from compared(cpu_per_tls_request(rig, over_tls(rig, upstream(rig)), *flags))
+    yield from compared(tls_costs(rig, over_tls(rig, upstream(rig)), *flags)[0])
 
 
 def http2(rig: Rig) -> Iterator[Row]:
     """Small requests in HTTP/2 over TLS 1.3, 16 at a time on each of 8 connections, and in the
-    clear to the upstream."""
+    clear to the upstream. The HTTP/2 upstream is nginx, which writes each reply by itself."""
     flags = "--clients=8", "--max-concurrent-streams=16"
     origins = {"HTTP/1.1": (upstream(rig), 1, 1.5), "HTTP/2": (http2_upstream(rig), 1.3, 2)}
     for version, (origin, must, goal) in origins.items():
-        cpu = cpu_per_tls_request(rig, over_tls(rig, origin, http2=True), *flags)
+        cpu, latency = tls_costs(rig, over_tls(rig, origin, http2=True), *flags)
         yield cpu.row(f"CPU per request to {version}", "µs")
         yield cpu.ratio("HAProxy", "fairgate", at_least(must), at_least(goal))
+        yield latency.row("Mean latency", "ms")
 
 
 def downloads(rig: Rig) -> Iterator[Row]:
