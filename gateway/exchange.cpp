@@ -246,7 +246,7 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
 void Exchange::travel_light() {
   identity_ = caller_->acts_as ? caller_->acts_as : caller_->proved;
   caller_.reset();
-  keep_only_logged_fields(*request_);
+  keep_only_recorded_fields(*request_, backend_->policy);
   ticket_.forget_paid_limits();
 }
 
@@ -360,7 +360,8 @@ void Exchange::record() {
   outcome_.seats = ticket_.seats();
   outcome_.waited = ticket_.waited();
   outcome_.duration = loop().now() - arrived_;
-  loop().hold_next_turn(worker_.cadence.note(outcome_.duration, loop().now()));
+  const Duration served = std::max(outcome_.duration - outcome_.waited, Duration{});
+  loop().hold_next_turn(worker_.cadence.note(served, loop().now()));
   auto& counters = backend_ != nullptr ? backend_->state->counters : worker_.state.unrouted;
   counters[worker_.index].add(outcome_);
   const policy::Backend* backend = backend_ != nullptr ? &backend_->policy : nullptr;

@@ -8,6 +8,7 @@
 
 #include "gateway/identity/credentials.hpp"
 #include "gateway/policy/errors.hpp"
+#include "gateway/policy/text.hpp"
 
 namespace fairgate::gateway {
 namespace {
@@ -110,9 +111,12 @@ void replace_key(http::Head& request, std::string_view authorization) {
   }
 }
 
-void keep_only_logged_fields(http::Head& request) {
-  const Field* audit_id = request.find(Name::audit_id);
-  request.fields = audit_id != nullptr ? std::vector{*audit_id} : std::vector<Field>{};
+void keep_only_recorded_fields(http::Head& request, const policy::Backend& backend) {
+  std::erase_if(request.fields, [&backend](const Field& field) {
+    const bool prices = backend.is_kubernetes() && same_ignoring_case(field.name, "accept");
+    return field.id != Name::audit_id && !prices;
+  });
+  request.fields.shrink_to_fit();
 }
 
 void set_aside_refusal_fields(http::Head& reply) {

@@ -27,8 +27,9 @@ void vouch_for(http::Head& request, const identity::Caller& caller, const http::
 // Takes out the caller's key, and sends `authorization` instead unless that is empty.
 void replace_key(http::Head& request, std::string_view authorization);
 
-// Frees the fields of a request that has been answered, but for the one that the access log gives.
-void keep_only_logged_fields(http::Head& request);
+// Frees the fields of a request that has been answered, but for those that are read at its end:
+// Audit-ID for the access log, and Accept for the price of the next such list.
+void keep_only_recorded_fields(http::Head& request, const policy::Backend& backend);
 
 // Renames the fields that would pass for the gateway's own in an upstream's reply.
 void set_aside_refusal_fields(http::Head& reply);

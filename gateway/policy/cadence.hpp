@@ -14,7 +14,8 @@ namespace fairgate::policy {
 
 class Cadence {
  public:
-  // A request has ended. Returns the least time from one turn to the next.
+  // A request has ended, and `took` so long outside queues. Returns the least time from one turn to
+  // the next.
   [[nodiscard]] Duration note(Duration took, Instant now);
 
  private:

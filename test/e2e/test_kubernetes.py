@@ -314,3 +314,22 @@ def test_the_last_objects_stay_while_the_cluster_is_away(serve, upstream, tmp_pa
 
     items["flowschemas"] = []
     wait_for(lambda: uid() != "uid-6", "the new list")
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_lists_are_priced_apart_by_what_they_accept(serve, upstream, chunked):
+    def answer(call):
+        body = b"x" * (50_000 if "as=" in call.request["accept"] else 500_000)
+        if not chunked:
+            return call.reply(body=body)
+        call.start_stream()
+        call.send_chunk(body)
+        return call.finish()
+
+    def seats(accept):
+        return [gateway.get("/api/v1/pods", {"Accept": accept})["X-Fairgate-Seats"] for _ in "12"]
+
+    upstream.handler = answer
+    gateway = serve(backend(upstream.url, protocol="kubernetes", seats=6000), "--debug-headers")
+    assert seats("application/json")[-1] == "5"
+    assert seats("application/json;as=PartialObjectMetadataList") == ["5", "1"]
