@@ -24,7 +24,32 @@ AutoSeats::AutoSeats(std::optional<std::int32_t> slots, std::int32_t replicas)
       replicas_{static_cast<double>(replicas)},
       seats_{std::ceil((slots ? most_ : first_guess) / replicas_)} {}
 
+// One look at the engine, in seats.
+struct AutoSeats::Reading {
+  const EngineLoad& engine;
+  const OwnLoad& own;
+  double aim;       // Our part of the queue that keeps the engine full.
+  double excess;    // Our seats in its queue beyond that.
+  double standing;  // As much of the excess as was there at the last reading too.
+  double room;      // The most that it has run lately.
+  bool alone;       // Nobody else's requests compete with ours.
+};
+
 void AutoSeats::observe(const EngineLoad& engine, const OwnLoad& own) {
+  const Reading reading = read(engine, own);
+  const double last_stride = std::exchange(stride_, 0);
+  if (rest_left_ > 0) {
+    if (go_on_resting(reading)) return;
+    search(reading, last_stride);
+  } else if (is_just_past_full(reading)) {
+    begin_rest(reading);
+  } else {
+    search(reading, last_stride);
+  }
+  seats_ = std::clamp(seats_, 1.0, most_);
+}
+
+AutoSeats::Reading AutoSeats::read(const EngineLoad& engine, const OwnLoad& own) {
   const double width = own.requests > 0 ? own.seats / own.requests : 1;
   const double aim = width * std::max(1.0, aimed_queue * engine.running) / replicas_;
   const double in_engine = std::max({engine.running + engine.waiting, own.requests, 1.0});
@@ -32,24 +57,18 @@ void AutoSeats::observe(const EngineLoad& engine, const OwnLoad& own) {
   // A burst waits for its prompts to be read even in an empty engine; only a queue that stays
   // counts.
   const double standing = std::min(excess, std::exchange(last_excess_, excess));
-  const double last_stride = std::exchange(stride_, 0);
-  const bool alone = in_engine <= 1.1 * std::max(own.requests, seats_ / width);
   // Even in a full engine, some slots are between two requests at most readings.
   std::shift_right(recent_running_.begin(), recent_running_.end(), 1);
   recent_running_.front() = engine.running;
   const double room = width * std::ranges::max(recent_running_);
+  const bool alone =
+      engine.waiting == 0 || in_engine <= 1.1 * std::max(own.requests, seats_ / width);
+  return {engine, own, aim, excess, standing, room, alone};
+}
 
-  if (rest_left_ > 0 && (alone || engine.waiting == 0) && standing <= aim) {
-    const double to_try = seats_ + std::min(aims_to_try * aim, seats_ + aim);
-    if (is_pressed(own) && --rest_left_ == 0) seats_ = std::min(most_, to_try);
-    return;
-  }
-  const bool just_past_full = standing >= 0 && excess <= aims_to_try * aim && own.seats > room;
-  if (std::exchange(rest_left_, 0) == 0 && alone && just_past_full && is_pressed(own)) {
-    const bool same_room = std::abs(room - std::exchange(last_room_, room)) <= aim;
-    rest_left_ = same_room && standing >= aim ? later_rest_readings : first_rest_readings;
-    seats_ = std::min(seats_, room);
-  } else if (standing > 0) {
+void AutoSeats::search(const Reading& reading, double last_stride) {
+  const auto& [engine, own, aim, excess, standing, room, alone] = reading;
+  if (standing > 0) {
     // Until enough requests have ended, the queue still shows what was already taken off.
     const double from = is_pressed(own) && own.seats <= seats() ? seats_ : own.seats;
     seats_ = std::clamp(from - standing, seats_ / 2, seats_);
@@ -59,7 +78,34 @@ void AutoSeats::observe(const EngineLoad& engine, const OwnLoad& own) {
     if (has_room) stride_ = std::clamp(2 * last_stride, aim, std::max(aim, seats_ / 2));
     seats_ += has_room ? stride_ : -excess;
   }
-  seats_ = std::clamp(seats_, 1.0, most_);
+}
+
+// Gauges that miss many of our requests say nothing of the engine's room.
+bool AutoSeats::is_just_past_full(const Reading& reading) const {
+  const auto& [engine, own, aim, excess, standing, room, alone] = reading;
+  const bool sees_all = engine.running + engine.waiting >= 0.75 * own.requests;
+  return alone && sees_all && is_pressed(own) && own.seats > room && standing >= 0 &&
+         excess <= aims_to_try * aim;
+}
+
+void AutoSeats::begin_rest(const Reading& reading) {
+  const bool same_room =
+      std::abs(reading.room - std::exchange(last_room_, reading.room)) <= reading.aim;
+  const bool confirmed = same_room && reading.standing >= reading.aim;
+  rest_left_ = confirmed ? later_rest_readings : first_rest_readings;
+  seats_ = std::min(seats_, reading.room);
+}
+
+// False if another gateway has come, or the engine's room has shrunk.
+bool AutoSeats::go_on_resting(const Reading& reading) {
+  if (!reading.alone || reading.standing > reading.aim) {
+    rest_left_ = 0;
+    return false;
+  }
+  if (is_pressed(reading.own) && --rest_left_ == 0) {
+    seats_ = std::min({most_, seats_ + aims_to_try * reading.aim, 2 * seats_ + reading.aim});
+  }
+  return true;
 }
 
 std::int32_t AutoSeats::seats() const { return static_cast<std::int32_t>(std::lround(seats_)); }

@@ -42,6 +42,13 @@ class AutoSeats {
   [[nodiscard]] bool is_settling(const OwnLoad& own) const;
 
  private:
+  struct Reading;
+
+  [[nodiscard]] Reading read(const EngineLoad& engine, const OwnLoad& own);
+  void search(const Reading& reading, double last_stride);
+  [[nodiscard]] bool is_just_past_full(const Reading& reading) const;
+  void begin_rest(const Reading& reading);
+  [[nodiscard]] bool go_on_resting(const Reading& reading);
   [[nodiscard]] bool is_pressed(const OwnLoad& own) const;
 
   double most_;

@@ -341,6 +341,13 @@ TEST_CASE("a gateway that is alone keeps next to no queue in the engine") {
   CHECK(measures.mean_queue <= 0.25 + 0.005 * static_cast<double>(slots));
 }
 
+TEST_CASE("gauges that miss most requests are not taken for the engine's room") {
+  AutoSeats finder{std::nullopt, 1};
+  for (int reading = 0; reading < 3; ++reading)
+    finder.observe({.running = 2, .waiting = 1}, {16, 16});
+  CHECK(finder.seats() >= 15);
+}
+
 TEST_CASE("auto follows an engine whose room changes") {
   Engine engine{128};
   std::array gateway{Gateway{AutoSeats{std::nullopt, 1}}};
