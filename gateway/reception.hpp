@@ -20,11 +20,6 @@ std::shared_ptr<void> count_in(Counts&... counts) {
   return {nullptr, [&counts...](void*) { (--counts, ...); }};
 }
 
-// Closes a few of the loop's idle connections, of the addresses that hold most, and counts them.
-std::size_t shed_idle_connections(net::Loop& loop, const std::string& newcomer_address);
-// Cuts a connection of the address that holds most, if that is more than the newcomer's would.
-bool shed_busy_connection(net::Loop& loop, const std::string& newcomer_address);
-
 class Reception final : http::Service {
  public:
   // The workers may be added later, before any connection comes.

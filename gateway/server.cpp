@@ -6,6 +6,7 @@
 #include "gateway/log.hpp"
 #include "gateway/net/loop_thread.hpp"
 #include "gateway/process.hpp"
+#include "gateway/shedding.hpp"
 
 namespace fairgate::gateway {
 namespace {

@@ -52,7 +52,7 @@ void add_lifecycle(const Series& series, const gateway::Lifecycle& lifecycle) {
   series.gauge(ours("draining", "1 once the gateway is stopping."), lifecycle.stopping.load());
   series.counter(ours("refused_connections_total", "Connections that found no room."),
                  lifecycle.refused_connections);
-  series.counter(ours("shed_connections_total", "Idle connections closed to make room."),
+  series.counter(ours("shed_connections_total", "Connections closed to make room."),
                  lifecycle.shed_connections);
   series.counter(ours("descriptor_shortages_total", "Times that the limit on open files was hit."),
                  lifecycle.descriptor_shortages);

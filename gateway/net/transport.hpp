@@ -44,10 +44,10 @@ class Transport final : Loop::Watcher {
   void send(std::string_view bytes);   // May come before on_open.
   void queue(std::string_view bytes);  // Likewise, for a piece of something larger.
   void write_now();                    // What the kernel will take, for when this turn has no end.
-  void pause(bool paused);             // Stops or resumes on_bytes.
-  void finish_sending();               // Shuts the sending side once all has been sent.
-  void close();                        // At once. The handler hears nothing more.
-  void abort();                        // Likewise, with a reset that the peer cannot mistake.
+  void pause(bool paused);  // Stops or resumes on_bytes, from the next turn at the latest.
+  void finish_sending();    // Shuts the sending side once all has been sent.
+  void close();             // At once. The handler hears nothing more.
+  void abort();             // Likewise, with a reset that the peer cannot mistake.
 
   [[nodiscard]] std::size_t unsent() const { return wire_.size() + unsealed_.size(); }
   [[nodiscard]] bool is_open() const { return state_ == State::open; }

@@ -9,7 +9,7 @@
 
 namespace fairgate::policy {
 
-// One line of JSON, without a line end.
+// One line of JSON, and `ending` after it.
 [[nodiscard]] std::string error_body(Dialect dialect, const Refusal& refusal,
                                      std::string_view ending = "\n");
 

@@ -55,11 +55,11 @@ struct EventLimits::Buckets {
   // A repeated event is a patch, which names neither. The apiserver has the stored object to go by;
   // we go by what was last written under that name, or else by the name.
   std::string source_and_object(const apf::Request& request, const EventFacts& facts) {
-    std::string name = fmt::format("{}/{}", request.namespace_name,
-                                   request.name.empty() ? facts.name : request.name);
-    std::string& key = touch(by_name, name).key;
+    std::string event = fmt::format("{}/{}", request.namespace_name,
+                                    request.name.empty() ? facts.name : request.name);
+    std::string& key = touch(by_name, event).key;
     if (!facts.source_and_object.empty()) key = facts.source_and_object;
-    if (key.empty()) key = std::move(name);
+    if (key.empty()) key = std::move(event);
     shorten_key(key);
     key.shrink_to_fit();
     return key;
