@@ -61,6 +61,7 @@ class Soak:
         self._faults = Faults(self._rig, min(2, minutes), self._done)
         self._months = {month()}
         self._memory: list[int] = []
+        self._awake = time.monotonic()
         self._descriptors = self._rig.descriptors()
 
     def load(self, seed: int) -> None:
@@ -76,7 +77,7 @@ class Soak:
                     or (time.monotonic() < end + 3 * PATIENCE and self._untried())
                 ):
                     self._memory.append(self._rig.resident_kib())
-                    time.sleep(0.25)
+                    self._doze()
             finally:
                 self._done.set()
         self._callers.close()
@@ -110,6 +111,17 @@ class Soak:
         gateway.process.terminate()
         assert gateway.process.wait(PATIENCE) == 0, "the gateway's exit status is not 0"
         assert_no_sanitizer_spoke(gateway.stderr)
+
+    def _doze(self) -> None:
+        """The servers are in this process. If it is held up, they may miss an HTTP/2 PING, for
+        which the gateway waits a quarter of its timeout, and are rightly taken for dead."""
+        now = time.monotonic()
+        if now - self._awake > TIMEOUT / 4:
+            self._faults.counts["pauses of the machine"] += 1
+            for outages in self._faults.outages.values():
+                outages.append((self._awake, now))
+        self._awake = now
+        time.sleep(0.1)
 
     def _observe(self, chance: random.Random) -> None:
         while not self._done.wait(0.25):
