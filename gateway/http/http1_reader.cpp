@@ -24,6 +24,8 @@ constexpr std::array<std::string_view, 2> tunnelled_protocols{"websocket", "SPDY
 
 std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
 
+bool is_control(unsigned char byte) { return byte < ' ' && byte != '\t'; }
+
 std::string_view describe(const beast::error_code& code) {
   using beast::http::error;
   switch (static_cast<error>(code.value())) {
@@ -127,6 +129,8 @@ class Http1Reader::Message {
   void take_chunk_line(std::string_view extensions) {
     if (extensions.size() > max_chunk_line_bytes)
       refuse(malformed("a chunk extension is too long"));
+    // Between quotes Beast takes any byte, even a line feed at which another reader would stop.
+    if (std::ranges::any_of(extensions, is_control)) refuse(malformed("a chunk is malformed"));
   }
 
   std::size_t take_data(std::string_view data) {
@@ -332,7 +336,7 @@ Http1Reader::Found Http1Reader::await_more(std::string_view unfinished) {
     const auto byte = static_cast<unsigned char>(unfinished[scanned_]);
     const bool after_cr = scanned_ > 0 && unfinished[scanned_ - 1] == '\r';
     if (after_cr != (byte == '\n')) return fail(Kind::malformed, "a line does not end in CRLF");
-    if (byte < ' ' && byte != '\t' && byte != '\r' && byte != '\n') {
+    if (is_control(byte) && byte != '\r' && byte != '\n') {
       return fail(Kind::malformed, "a control character, or TLS on a plain port");
     }
   }

@@ -55,6 +55,17 @@ TEST_CASE("pipelined requests read alike in pieces of every size") {
   }
 }
 
+TEST_CASE("a control character in a chunk extension is refused, between quotes too") {
+  for (const char byte : {'\0', '\x04', '\n', '\t'}) {
+    const std::string bytes =
+        "PUT /a HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n1;e=\"" +
+        std::string{byte} + "\"\r\nx\r\n0\r\n\r\n";
+    for (const std::size_t step : {std::size_t{1}, bytes.size()}) {
+      CHECK(transcript(bytes, step) == (byte == '\t' ? "</a>x<end>" : "</a><fault>"));
+    }
+  }
+}
+
 TEST_CASE("damaged requests read alike whole and in pieces") {
   constexpr auto damage = std::to_array<std::string_view>(
       {"\r", "\n", "\r\n", " ", "\t", ":", ";", "0", "f", ",", {"\0", 1}, "", "\r\n "});
