@@ -7,6 +7,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <sstream>
@@ -65,6 +66,19 @@ json yaml_scalar(const std::string& text) {
   if (contains(lies, text)) return false;
   if (auto number = yaml_number(text)) return std::move(*number);
   return text;
+}
+
+// yaml-cpp makes one byte of the escapes \N and \_, with which kubectl writes U+0085 and U+00A0.
+std::string with_whole_characters(std::string_view text) {
+  std::string whole;
+  int awaited = 0;  // The bytes that the current character still lacks.
+  for (const char c : text) {
+    const int ones = std::countl_one(static_cast<unsigned char>(c));
+    if (ones == 1 && awaited == 0) whole += '\xC2';
+    awaited = std::max(0, (ones == 1 ? awaited : ones) - 1);
+    whole += c;
+  }
+  return whole;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): json's destructor allocates.
@@ -289,7 +303,8 @@ class YamlReader final : public YAML::EventHandler {
     builder_.add_alias(anchor, mark.line + 1);
   }
   void OnScalar(const Mark& mark, const std::string& tag, Anchor anchor,
-                const std::string& text) override {
+                const std::string& scanned) override {
+    const std::string text = with_whole_characters(scanned);
     const bool typed = tag == "?" || (tag.starts_with("tag:yaml.org,") && !tag.ends_with(":str"));
     Node node = leaf(typed ? yaml_scalar(text) : json(text), mark.line + 1);
     node.is_merge_key = typed && text == "<<";
@@ -372,7 +387,8 @@ class JsonReader final : public json::json_sax_t {
 void emit_string(YAML::Emitter& out, const std::string& text) {
   // Some readers take a value that starts with a digit for a date or a time.
   const bool plain = yaml_scalar(text).is_string() && text.find_first_of("0123456789+-.<=") != 0;
-  if (!plain) out << YAML::DoubleQuoted;
+  // yaml-cpp would leave a carriage return bare.
+  if (!plain || has_control(text)) out << YAML::DoubleQuoted;
   out << text;
 }
 

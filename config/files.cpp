@@ -29,6 +29,11 @@ std::optional<std::string> read_bytes(const std::string& path) {
   return bytes;
 }
 
+// iconv lets through what lies past U+10FFFF.
+bool is_beyond_unicode(unsigned char first, unsigned char second) {
+  return first > 0xF4 || (first == 0xF4 && second > 0x8F);
+}
+
 // Windows PowerShell's `>` writes UTF-16, always with a byte order mark.
 std::optional<std::string> to_utf8(std::string bytes) {
   const bool wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
@@ -40,8 +45,10 @@ std::optional<std::string> to_utf8(std::string bytes) {
   iconv_t converter = iconv_open("UTF-8", wide ? "UTF-16" : "UTF-8");
   iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
-  if (in_left != 0) return std::nullopt;
   text.resize(text.size() - out_left);
+  if (in_left != 0 || std::ranges::adjacent_find(text, is_beyond_unicode) != text.end()) {
+    return std::nullopt;
+  }
   return text;
 }
 

@@ -227,6 +227,7 @@ TEST_CASE("scalars, anchors and merge keys read as in kubectl") {
         json::parse(R"([true, false, true, "no", null, 8, 31, 15, 3, 1000, 1, -2, 1000, 8, 0.5])"));
   CHECK(read_value("[1:30, 2027-01-02, 1.2.3, -x, 0x, !!str 1, !!int '2', yEs, -inf]") ==
         json::parse(R"(["1:30", "2027-01-02", "1.2.3", "-x", "0x", "1", 2, "yEs", "-inf"])"));
+  CHECK(read_value(R"(["\_\N", "à\_…\N😅"])") == json{"\u00A0\u0085", "à\u00A0…\u0085😅"});
   const json merged = read_value(
       "a: &a {p: 1, q: 1}\nb: &b {q: 2, r: 2}\nc: {<<: [*a, *b], p: 3}\nd: {p: 4, <<: *a}\n");
   CHECK(merged["c"] == json::parse(R"({"p": 3, "q": 1, "r": 2})"));
@@ -238,6 +239,7 @@ TEST_CASE("YAML that is written reads back the same") {
   const json value = json::parse(R"({"yes": ["no", "", "1e3", "010", "*", "a: b", "a\nb", " x",
       "null", "<<", "#", 1, 0.5, true, null, [], {}], "<<": {"é": "~"}})");
   CHECK(read_value(json_to_yaml(value.dump())) == value);
+  CHECK(json_to_yaml(R"(["a\rb"])").find('\r') == std::string::npos);
 }
 
 TEST_CASE("a dump loads the same however Windows saved it") {

@@ -360,6 +360,8 @@ TEST_CASE("a file that is empty, cut short or without end is refused by name") {
            {"kind: Gateway\nspec:\n\treplicas: 1\n\tstateDir: a\n", "tab"},
            {"kind:\xC2\xA0Gateway\nspec: {}\n", "no-break space"},
            {"kind: caf\xE9\n", "another encoding"},
+           {"kind: \xF4\x90\x80\x80\n", "another encoding"},
+           {"kind: \xF8\x88\x80\x80\x80\n", "another encoding"},
            {"kind: Gateway\nkind: Backend\n", "duplicate key"},
            {R"({"kind": 1, "kind": 2})", "duplicate key"},
            {"verbs: [*]", "quote a value"},
