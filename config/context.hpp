@@ -12,7 +12,7 @@ namespace fairgate::config {
 struct Context {
   const Options& options;
   Diagnostics& diagnostics;
-  Files files{options.texts};
+  Files files{options.texts, options.texts_only};
 
   [[nodiscard]] Field flag(const char* name, const std::string& value = "") const {
     return Field::flag(name, value, diagnostics);

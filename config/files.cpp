@@ -113,6 +113,7 @@ std::optional<std::string> Files::read(const Field& field, const std::string& pa
   };
   const auto held = std::find_if(texts_.begin(), texts_.end(),
                                  [&](const Text& text) { return text.name == path; });
+  if (held == texts_.end() && texts_only_) return refuse("was not given", "give its text too");
   if (held == texts_.end()) remember(path);
   auto bytes = held == texts_.end() ? read_bytes(path) : held->content;
   if (!bytes) {

@@ -19,7 +19,8 @@ namespace fairgate::config {
 class Files {
  public:
   // `texts` stand in for the files of their names, and must outlive this.
-  explicit Files(const std::vector<Text>& texts) : texts_{texts} {}
+  explicit Files(const std::vector<Text>& texts, bool texts_only = false)
+      : texts_{texts}, texts_only_{texts_only} {}
 
   // A file that is unreadable, blank, binary or over 64 MiB is reported at `field`.
   [[nodiscard]] std::optional<std::string> read(const Field& field, const std::string& path);
@@ -36,6 +37,7 @@ class Files {
   void remember(const std::string& path);
 
   const std::vector<Text>& texts_;
+  bool texts_only_;
   std::vector<std::string> paths_;
 };
 

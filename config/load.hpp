@@ -21,6 +21,7 @@ struct Text {
 struct Options {
   std::vector<std::string> paths;  // Files, or folders of .yaml, .yml and .json files.
   std::vector<Text> texts;         // Those named *.yaml, *.yml or *.json are loaded, after `paths`.
+  bool texts_only = false;         // A file that is not among the texts counts as missing.
   std::vector<std::string> upstreams;
   std::string kubeconfig;
   std::string context;

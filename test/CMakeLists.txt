@@ -25,3 +25,4 @@ fairgate_tests(policy policy nlohmann_json::nlohmann_json)
 fairgate_tests(gateway gateway)
 
 add_subdirectory(bench)
+add_subdirectory(fuzz)
