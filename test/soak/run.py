@@ -38,7 +38,7 @@ from soak.rig import TIMEOUT, Rig  # noqa: E402
 from soak.traffic import Ending, Kind, Ledger, Request, Script  # noqa: E402
 
 CALLERS = 24
-MINUTES_TO_JUDGE_MEMORY = 4
+MINUTES_TO_JUDGE_MEMORY = 20  # It takes the first five or so to level off.
 PAGES = ["/metrics", "/usage", "/live/state", "/debug/api_priority_and_fairness/dump_requests"]
 
 
