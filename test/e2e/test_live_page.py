@@ -141,7 +141,9 @@ class TestInChromium:
         tenants = page.locator(".level", has_text="tenants")
         expect(tenants).to_contain_text(re.compile(r"[1-9]\d waiting"))
         assert demo.metrics().apf("current_inqueue_requests", priority_level="tenants") <= 41
-        assert tenants.locator("polygon.held").bounding_box()["height"] > 10
+        # The chart is drawn anew every second, so a look may find its shape gone.
+        held = tenants.locator("polygon.held")
+        wait_for(lambda: (held.bounding_box() or {}).get("height", 0) > 10, "a chart of held seats")
 
         page.get_by_label("User").fill("bot")
         page.get_by_label("Groups").fill("bots")
