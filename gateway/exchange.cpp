@@ -198,7 +198,8 @@ void Exchange::forward() {
       .timeouts = snapshot_->gateway().timeouts,
       .request = *request_,
       .body = body_,
-      .head_timeout = call_.hold == Hold::never ? std::nullopt : timeout,
+      // A followed log may have no head until its first line. An upgrade is answered at once.
+      .head_timeout = call_.hold == Hold::never && !call_.upgrade ? std::nullopt : timeout,
       .body_timeout = call_.long_running() ? std::nullopt : pause,
       .wish = {.channel = channel_,
                .lasting = call_.long_running() || call_.upgrade,

@@ -143,6 +143,11 @@ def test_a_silent_tunnel_lasts_unless_it_is_half_closed(serve, upstream):
     assert client.read_to_close() == server.read_to_close() == b""
 
 
+def test_an_exec_that_is_never_answered_times_out(serve, upstream):
+    kube = serve(backend(upstream.url, protocol="kubernetes", timeout="300ms"))
+    assert kube.get(EXEC, upgrade()).refusal == (504, "upstream-timeout")
+
+
 def test_an_upgrade_waits_for_a_seat_as_its_path_would_and_then_frees_it(serve, upstream):
     kube = serve(backend(upstream.url, protocol="kubernetes"))
     for target in WATCH, "/api/v1/pods":
