@@ -372,6 +372,7 @@ def test_the_table_says_who_gains_and_who_loses(files, workload):
     ]
 
 
+@pytest.mark.slow
 def test_callers_past_the_bound_share_a_row(workload):
     flags = workload({"user": "u", "users": 20_100, "rate": 0.1} | CHAT | {"duration": "1ms"})
     (run,) = simulate("--seats", "100", *flags)["runs"]
