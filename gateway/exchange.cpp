@@ -111,8 +111,9 @@ void Exchange::read_body() {
 // A length is only a promise, so it earns room ahead of the bytes only while few have made one.
 bool Exchange::make_room_for_body(std::uint64_t length) {
   if (call_.buffering == Buffering::none) return true;
-  const std::size_t room = std::min<std::uint64_t>(length, bounds().request_buffer_bytes) +
-                           (policy::body_names_model(call_) ? policy::body_slack_bytes : 0);
+  const std::size_t room = policy::body_names_model(call_)
+                               ? length + policy::body_slack_bytes
+                               : std::min<std::uint64_t>(length, bounds().request_buffer_bytes);
   if (!buffers_.await_body(room)) return claim_buffers(Need::essential);
   body_.bytes.reserve(room);
   return true;
