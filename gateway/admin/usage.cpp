@@ -66,14 +66,14 @@ class Inquiry : public std::enable_shared_from_this<Inquiry> {
 
   void start() {
     state_.archive->post([self = shared_from_this()] {
-      if (self->abandoned_) return;
+      if (self->stopped_) return;
       self->read_own_records();
       self->loop_.post([self] { self->plan_scans(); });
     });
   }
 
-  void abandon() {
-    abandoned_ = true;
+  void stop() {
+    stopped_ = true;
     if (connection_ != nullptr) connection_->close();
   }
 
@@ -134,8 +134,8 @@ class Inquiry : public std::enable_shared_from_this<Inquiry> {
   }
 
   void plan_scans() {
-    if (abandoned_) return;
-    if (!problem_.empty()) return answer_(503, plain_text, problem_);
+    if (stopped_) return;
+    if (!problem_.empty()) return conclude(503, plain_text, problem_);
     for (const auto& measure : measures_) {
       if (!measure->global || !measure->is(Kind::quota)) continue;
       for (ratelimit::Hour hour = quota_span().first; hour < quota_span().end;) {
@@ -149,8 +149,9 @@ class Inquiry : public std::enable_shared_from_this<Inquiry> {
   void connect(std::size_t attempt, std::string_view last_cause = "its name has no address") {
     const auto addresses = snapshot_->store->addresses();
     if (attempt >= addresses.size()) {
-      return answer_(503, plain_text, fmt::format("The store is away: {}.\n", last_cause));
+      return conclude(503, plain_text, fmt::format("The store is away: {}.\n", last_cause));
     }
+    cursor_ = "0";  // One server's cursor means nothing to another.
     store::Valkey::open(connection_, loop_, *snapshot_->store, addresses[attempt],
                         [this, attempt](std::string_view cause) { connect(attempt + 1, cause); });
     scan();
@@ -197,8 +198,14 @@ class Inquiry : public std::enable_shared_from_this<Inquiry> {
     std::ranges::sort(rows, {}, identity);
     rows.erase(std::ranges::unique(rows, {}, identity).begin(), rows.end());
     const policy::Limits& limits = snapshot_->limits;
-    if (wish_.csv) return answer_(200, "text/csv; charset=utf-8", usage_as_csv(report_, limits));
-    answer_(200, "application/json", usage_as_json(report_, limits));
+    if (wish_.csv) return conclude(200, "text/csv; charset=utf-8", usage_as_csv(report_, limits));
+    conclude(200, "application/json", usage_as_json(report_, limits));
+  }
+
+  // The store's connection would otherwise be heard until the end of the turn.
+  void conclude(int status, std::string_view type, std::string_view body) {
+    stop();
+    answer_(status, type, body);
   }
 
   gateway::State& state_;
@@ -209,7 +216,7 @@ class Inquiry : public std::enable_shared_from_this<Inquiry> {
   const std::vector<std::shared_ptr<const policy::Measure>> measures_ =
       snapshot_->limits.measures();
   const ratelimit::Moment now_{loop_.now(), std::chrono::system_clock::now()};
-  std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> stopped_ = false;
   UsageReport report_;
   std::string problem_;
   std::vector<Scan> scans_;
@@ -229,7 +236,7 @@ std::shared_ptr<void> report_usage(gateway::State& state, net::Loop& loop,
   }
   const auto inquiry = std::make_shared<Inquiry>(state, loop, std::move(wish), std::move(answer));
   inquiry->start();
-  return {nullptr, [inquiry](void*) { inquiry->abandon(); }};
+  return {nullptr, [inquiry](void*) { inquiry->stop(); }};
 }
 
 }  // namespace fairgate::admin

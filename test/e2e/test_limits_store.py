@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import socket
 import threading
 import time
 from collections import Counter
@@ -24,7 +25,7 @@ from harness.limits import (
 )
 from harness.objects import TRUST_LOOPBACK, backend, caller, settings
 from harness.tap import Tap
-from harness.waiting import GLANCE, wait_for
+from harness.waiting import GLANCE, PATIENCE, wait_for
 
 
 @pytest.fixture
@@ -267,6 +268,28 @@ def test_a_gateway_starts_without_its_store(serve, upstream, valkey):
     await_store(gateway)
     assert used(gateway) == {"": 2}
     assert "fairgate:1:limit:limit:quota.requests" in valkey.ask("-n", "3", "KEYS", "*")
+
+
+@pytest.mark.parametrize("last_words", [b"", b"-ERR stopping\r\n", b"+unasked\r\n"])
+def test_usage_is_answered_once_when_the_store_fails_right_after_its_reply(
+    serve, upstream, last_words
+):
+    no_keys = b"$3\r\n\x01\x000\r\n"
+
+    def answer_one_scan(listener):
+        while True:
+            with listener.accept()[0] as connection:
+                if b"HSCAN" in connection.recv(65536):
+                    # Held back, so that the reply and the close arrive together.
+                    return connection.send(no_keys + last_words, socket.MSG_MORE)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(PATIENCE)
+        store = {"url": f"redis://127.0.0.1:{listener.getsockname()[1]}"}
+        gateway = serve(settings(store=store), backend(upstream.url), shared(quota=monthly(3)))
+        pool.submit(answer_one_scan, listener)
+        assert used(gateway) == {}
+    assert gateway.admin("/livez").status == 200
 
 
 @pytest.mark.parametrize(

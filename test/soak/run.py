@@ -112,6 +112,9 @@ class Soak:
         assert gateway.process.wait(PATIENCE) == 0, "the gateway's exit status is not 0"
         assert_no_sanitizer_spoke(gateway.stderr)
 
+    def exit_status(self) -> int | None:
+        return self._gateway.process.poll()
+
     def _doze(self) -> None:
         """The servers are in this process. If it is held up, they may miss an HTTP/2 PING, for
         which the gateway waits a quarter of its timeout, and are rightly taken for dead."""
@@ -183,7 +186,8 @@ def main() -> int:
             soak.audit()
         except (AssertionError, Closed, OSError):
             said = (folder / "stderr").read_text(errors="replace")[-8000:]
-            soak.problems["the run broke off"] = [traceback.format_exc(), f"The gateway:\n{said}"]
+            gateway = f"The gateway (exit status: {soak.exit_status()}):\n{said}"
+            soak.problems["the run broke off"] = [traceback.format_exc(), gateway]
 
     problems = {name: cases for name, cases in soak.problems.items() if cases}
     for name, cases in problems.items():
