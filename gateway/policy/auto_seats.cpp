@@ -12,10 +12,19 @@ constexpr double first_guess = 16;
 constexpr double aimed_queue = 0.04;
 // Some seats stay empty under any demand: those held back, and those too few for a wide request.
 constexpr double pressed_use = 0.75;
-// Two seconds, as the queue may have been a passing one; thirty once a try finds the same room.
+// A quiet caller waits for a slot during a try, so tries are rare. The first rest is 2 seconds, as
+// the queue may have been a passing one. Once a try finds the same room it is a minute, or five if
+// the engine's cache will tell of a change.
 constexpr int first_rest_readings = 8;
-constexpr int later_rest_readings = 120;
+constexpr int later_rest_readings = 240;
+constexpr int informed_rest_readings = 1200;
 constexpr double aims_to_try = 4;  // A try makes a queue that chance would not.
+constexpr double growth_worth_a_try = 1.2;
+
+// How many requests like the running ones its cache holds, or 0 if it does not say.
+double cache_room(const EngineLoad& engine) {
+  return engine.cache_use > 0 ? engine.running / engine.cache_use : 0;
+}
 
 }  // namespace
 
@@ -38,10 +47,9 @@ struct AutoSeats::Reading {
 void AutoSeats::observe(const EngineLoad& engine, const OwnLoad& own) {
   const Reading reading = read(engine, own);
   const double last_stride = std::exchange(stride_, 0);
-  if (rest_left_ > 0) {
-    if (go_on_resting(reading)) return;
-    search(reading, last_stride);
-  } else if (is_just_past_full(reading)) {
+  const bool was_resting = rest_left_ > 0;
+  if (was_resting && go_on_resting(reading)) return;
+  if (!was_resting && is_just_past_full(reading)) {
     begin_rest(reading);
   } else {
     search(reading, last_stride);
@@ -92,26 +100,34 @@ void AutoSeats::begin_rest(const Reading& reading) {
   const bool same_room =
       std::abs(reading.room - std::exchange(last_room_, reading.room)) <= reading.aim;
   const bool confirmed = same_room && reading.standing >= reading.aim;
-  rest_left_ = confirmed ? later_rest_readings : first_rest_readings;
+  last_cache_room_ = cache_room(reading.engine);
+  const int long_rest = last_cache_room_ > 0 ? informed_rest_readings : later_rest_readings;
+  rest_left_ = confirmed ? long_rest : first_rest_readings;
   seats_ = std::min(seats_, reading.room);
 }
 
 // False if another gateway has come, or the engine's room has shrunk.
 bool AutoSeats::go_on_resting(const Reading& reading) {
-  if (!reading.alone || reading.standing > reading.aim) {
+  const bool has_shrunk = reading.standing > reading.aim && reading.room < last_room_ - reading.aim;
+  if (!reading.alone || has_shrunk) {
     rest_left_ = 0;
     return false;
   }
-  if (is_pressed(reading.own) && --rest_left_ == 0) {
-    seats_ = std::min({most_, seats_ + aims_to_try * reading.aim, 2 * seats_ + reading.aim});
-  }
+  const bool may_have_grown = cache_room(reading.engine) > growth_worth_a_try * last_cache_room_;
+  if (is_pressed(reading.own) && (--rest_left_ == 0 || may_have_grown)) begin_try(reading);
   return true;
+}
+
+void AutoSeats::begin_try(const Reading& reading) {
+  rest_left_ = 0;
+  last_excess_ = aims_to_try * reading.aim;  // The queue is our doing, so one reading shows it.
+  seats_ = std::min({most_, seats_ + last_excess_, 2 * seats_ + reading.aim});
 }
 
 std::int32_t AutoSeats::seats() const { return static_cast<std::int32_t>(std::lround(seats_)); }
 
 bool AutoSeats::is_settling(const OwnLoad& own) const {
-  return is_pressed(own) || last_excess_ > 0;
+  return (is_pressed(own) && seats_ < most_) || last_excess_ > 0;
 }
 
 bool AutoSeats::is_pressed(const OwnLoad& own) const { return own.seats >= pressed_use * seats(); }

@@ -20,6 +20,7 @@ namespace fairgate::policy {
 struct EngineLoad {
   double running = 0;
   double waiting = 0;
+  double cache_use = 0;  // The part of its KV cache that they fill, if it says.
 };
 
 // What this gateway has open on it.
@@ -36,6 +37,7 @@ class AutoSeats {
   AutoSeats(std::optional<std::int32_t> slots, std::int32_t replicas);
 
   void observe(const EngineLoad& engine, const OwnLoad& own);
+  void end_rest() { rest_left_ = 0; }
 
   [[nodiscard]] std::int32_t seats() const;
   // Whether the next reading may well change the seats.
@@ -49,6 +51,7 @@ class AutoSeats {
   [[nodiscard]] bool is_just_past_full(const Reading& reading) const;
   void begin_rest(const Reading& reading);
   [[nodiscard]] bool go_on_resting(const Reading& reading);
+  void begin_try(const Reading& reading);
   [[nodiscard]] bool is_pressed(const OwnLoad& own) const;
 
   double most_;
@@ -57,8 +60,9 @@ class AutoSeats {
   double stride_ = 0;       // The last increase, while the engine's queue stays empty.
   double last_excess_ = 0;  // Our seats in its queue beyond the aim, at the last reading.
   std::array<double, 4> recent_running_{};
-  double last_room_ = 0;  // At the last rest.
-  int rest_left_ = 0;     // In readings under pressure.
+  double last_room_ = 0;  // At the last rest, as is the next.
+  double last_cache_room_ = 0;
+  int rest_left_ = 0;  // In readings under pressure.
 };
 
 }  // namespace fairgate::policy

@@ -23,24 +23,26 @@ constexpr int searches_for_late_gauges = 5;
 struct Gauges {
   std::string_view running;
   std::string_view waiting;
+  std::string_view cache_use;
 };
 
 constexpr auto engines = std::to_array<Gauges>({
     {"llamacpp:requests_processing", "llamacpp:requests_deferred"},
-    {"vllm:num_requests_running", "vllm:num_requests_waiting"},
-    {"sglang:num_running_reqs", "sglang:num_queue_reqs"},
+    {"vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"},
+    {.cache_use = "vllm:gpu_cache_usage_perc"},  // Its earlier name.
+    {"sglang:num_running_reqs", "sglang:num_queue_reqs", "sglang:token_usage"},
     {"tgi_batch_current_size", "tgi_queue_size"},
 });
 
-// Adds the value of a sample, given without its name. A label's value may hold a brace; the
-// sample's value and timestamp cannot.
-void add_sample(std::string_view sample, std::optional<double>& sum) {
+// The value of a sample, given without its name. A label's value may hold a brace; the sample's
+// value and timestamp cannot.
+std::optional<double> value_of(std::string_view sample) {
   constexpr double absurd = 1e9;
   sample.remove_prefix(sample.rfind('}') + 1);
   sample.remove_prefix(std::min(sample.find_first_not_of(" \t"), sample.size()));
   double value = -1;
   std::from_chars(sample.data(), sample.data() + sample.size(), value);
-  if (value >= 0 && value < absurd) sum = sum.value_or(0) + value;
+  return value >= 0 && value < absurd ? std::optional{value} : std::nullopt;
 }
 
 // From llama.cpp's /props.
@@ -97,16 +99,20 @@ bool is_stopping_notice(std::string_view body) {
 std::optional<EngineLoad> read_engine_load(std::string_view metrics) {
   std::optional<double> running;
   std::optional<double> waiting;
+  double cache_use = 0;
   while (!metrics.empty()) {
     const std::string_view line = take_until(metrics, '\n');
     const std::string_view name = line.substr(0, line.find_first_of("{ \t"));
+    const auto value = value_of(line.substr(name.size()));
+    if (name.empty() || !value) continue;
     for (const Gauges& gauges : engines) {
-      if (name == gauges.running) add_sample(line.substr(name.size()), running);
-      if (name == gauges.waiting) add_sample(line.substr(name.size()), waiting);
+      if (name == gauges.running) running = running.value_or(0) + *value;
+      if (name == gauges.waiting) waiting = waiting.value_or(0) + *value;
+      if (name == gauges.cache_use) cache_use = std::max(cache_use, *value);
     }
   }
   if (!running || !waiting) return std::nullopt;
-  return EngineLoad{*running, *waiting};
+  return EngineLoad{*running, *waiting, cache_use};
 }
 
 void Survey::set_replicas(std::int32_t replicas) {
@@ -119,6 +125,7 @@ std::optional<std::string_view> Survey::next(Health health, const OwnLoad& own, 
   if (health != Health::healthy) {
     step_ = Step::find_gauges;
     searches_ = 0;
+    if (seats_) seats_->end_rest();  // It may come back with other flags.
     return std::nullopt;
   }
   if (step_ == Step::follow && should_search(own, now)) step_ = Step::find_gauges;

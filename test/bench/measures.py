@@ -80,9 +80,9 @@ def flood_rounds(rig: Rig) -> int:
     return math.ceil(rig.settings.rounds / 3)
 
 
-def quiet_turn(rig: Rig, server: Server, quiet: Traffic) -> Result:
+def quiet_turn(rig: Rig, server: Server, quiet: Traffic, stretch: int = 1) -> Result:
     with connected(rig, server, quiet) as load:
-        return load.run(FLOOD_TURNS * rig.settings.seconds)
+        return load.run(stretch * FLOOD_TURNS * rig.settings.seconds)
 
 
 def under_flood(

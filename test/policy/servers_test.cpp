@@ -1,4 +1,6 @@
 // Choosing a server, asking it about itself, and `seats: auto` against a simulated engine.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <deque>
@@ -165,6 +167,14 @@ TEST_CASE("each engine's gauges are read") {
   CHECK(load.waiting == 2);
 }
 
+TEST_CASE("the fullest of an engine's caches counts") {
+  const std::string name = GENERATE(as<std::string>{}, "vllm:kv_cache_usage_perc",
+                                    "vllm:gpu_cache_usage_perc", "sglang:token_usage");
+  const std::string text = "vllm:num_requests_running 1\nvllm:num_requests_waiting 0\n" + name +
+                           "{engine=\"0\"} 0.5\n" + name + "{engine=\"1\"} 0.25\n 0.75\n";
+  CHECK(read_engine_load(text).value_or(EngineLoad{}).cache_use == 0.5);
+}
+
 TEST_CASE("a gauge without a sensible value is no gauge") {
   for (const std::string value : {"", " NaN", " +Inf", " -1", " 1e300", "{", " many"}) {
     CHECK_FALSE(read_engine_load("tgi_batch_current_size 1\ntgi_queue_size" + value));
@@ -213,6 +223,41 @@ TEST_CASE("slots are found once the model is loaded, divided among replicas, and
   CHECK(survey.seats() == 6);
 }
 
+TEST_CASE("an engine whose slots are all ours is read once a second") {
+  const ProbeAnswer metrics{200, "llamacpp:requests_processing 1\nllamacpp:requests_deferred 0"};
+  const ProbeAnswer props{200, R"({"total_slots":1})"};
+  Survey survey;
+  Instant now;
+  run(survey, now, 1s, metrics, props);
+  CHECK(run(survey, now, 10s, metrics, props) == 10);
+}
+
+TEST_CASE("an engine that has been away is searched anew") {
+  Survey survey;
+  Instant now;
+  const auto seats_after_10s = [&](int room) {
+    for (const Instant end = now + 10s; now < end; now += 250ms) {
+      const int open = survey.seats().value_or(1);
+      const OwnLoad own{static_cast<double>(open), static_cast<double>(open)};
+      const std::string metrics = fmt::format("tgi_batch_current_size {}\ntgi_queue_size {}",
+                                              std::min(open, room), std::max(open - room, 0));
+      if (survey.next(Health::healthy, own, now)) survey.hear({200, metrics}, own, now);
+    }
+    return survey.seats();
+  };
+  CHECK(seats_after_10s(16) == 16);
+  CHECK_FALSE(survey.next(Health::unreachable, {}, now));
+  CHECK(seats_after_10s(32) == 32);
+}
+
+TEST_CASE("a burst of prompts that wait to be read costs a resting gateway no seat") {
+  AutoSeats finder{std::nullopt, 1};
+  for (const double waiting : {1, 1}) finder.observe({16, waiting}, {17, 17});
+  REQUIRE(finder.seats() == 16);
+  for (const double waiting : {3, 3}) finder.observe({16 - waiting, waiting}, {16, 16});
+  CHECK(finder.seats() == 16);
+}
+
 TEST_CASE("gauges that appear with the first requests are found, and an idle engine is not asked") {
   Survey survey;
   Instant now;
@@ -246,10 +291,12 @@ struct Engine {
   struct Measures {
     double tokens_per_second = 0;
     double mean_queue = 0;
+    double time_crowded = 0;  // The part of the time for which it was full and had a queue too.
   };
 
   std::size_t slots;
-  double gauge_period = 0;  // Seconds for which a reported value stays.
+  double gauge_period = 0;      // Seconds for which a reported value stays.
+  bool bound_by_cache = false;  // And says how full that is.
   std::deque<Sequence> arriving, waiting;
   std::vector<Sequence> running;
   std::mt19937 random{7};
@@ -266,6 +313,7 @@ struct Engine {
       report(gateways);
       measures.tokens_per_second += static_cast<double>(running.size()) / seconds;
       measures.mean_queue += static_cast<double>(waiting.size()) * step / seconds;
+      if (running.size() >= slots && !waiting.empty()) measures.time_crowded += step / seconds;
       generate();
     }
     return measures;
@@ -288,6 +336,7 @@ struct Engine {
   void report(std::span<Gateway> gateways) {
     if (now >= gauged_at + gauge_period) {
       gauges = {static_cast<double>(running.size()), static_cast<double>(waiting.size())};
+      if (bound_by_cache) gauges.cache_use = gauges.running / static_cast<double>(slots);
       gauged_at = now;
     }
     if (now < read_at + 0.25) return;
@@ -332,11 +381,12 @@ TEST_CASE("auto is within 10% of the best fixed seats, with the engine's queue n
 
 TEST_CASE("a gateway that is alone keeps next to no queue in the engine") {
   const auto slots = GENERATE(as<std::size_t>{}, 4, 16, 64, 256);
-  CAPTURE(slots);
-  Engine engine{slots};
+  Engine engine{.slots = slots, .bound_by_cache = GENERATE(true, false)};
+  CAPTURE(slots, engine.bound_by_cache);
   std::array gateway{Gateway{AutoSeats{std::nullopt, 1}}};
   engine.run(gateway, 30);
-  const Engine::Measures measures = engine.run(gateway, 120);
+  const Engine::Measures measures = engine.run(gateway, 600);
+  CHECK(measures.time_crowded < (engine.bound_by_cache ? 0.01 : 0.03));
   CHECK(measures.tokens_per_second >= 0.95 * best_fixed_throughput(slots));
   CHECK(measures.mean_queue <= 0.25 + 0.005 * static_cast<double>(slots));
 }
@@ -349,12 +399,13 @@ TEST_CASE("gauges that miss most requests are not taken for the engine's room") 
 }
 
 TEST_CASE("auto follows an engine whose room changes") {
-  Engine engine{128};
+  Engine engine{.slots = 128, .bound_by_cache = GENERATE(true, false)};
   std::array gateway{Gateway{AutoSeats{std::nullopt, 1}}};
   for (const std::size_t slots : {128U, 24U, 200U}) {
-    CAPTURE(slots);
+    CAPTURE(slots, engine.bound_by_cache);
+    const bool unannounced = slots > engine.slots && !engine.bound_by_cache;
     engine.slots = slots;
-    engine.run(gateway, 35);
+    engine.run(gateway, unannounced ? 75 : 15);
     check_full_with_short_queue(engine.run(gateway, 20), slots);
   }
 }

@@ -15,6 +15,9 @@ from upstreams import KIB, MIB, Engine, llama_server, requests_in_engine, upstre
 SLOTS = 16
 FLOOD_CONNECTIONS = 128
 AUTO = "fairgate, seats: auto"
+# The slowest of a few dozen requests differs by up to half between two equal gateways. To tell a
+# tenth, a turn has to be long enough for a p99.
+CLOSE_LOOK = 5
 
 
 def metered(rig: Rig) -> Iterator[Row]:
@@ -50,6 +53,14 @@ def metered(rig: Rig) -> Iterator[Row]:
     yield cpu.ratio("LiteLLM", "fairgate")
 
 
+def quiet_wait(turn: tuple[Result, Result]) -> float:
+    return turn[0].first_byte_p99 * 1e3
+
+
+def event_rate(turn: tuple[Result, Result]) -> float:
+    return (turn[0].events + turn[1].events) / turn[1].seconds
+
+
 def sharing(rig: Rig, engine: Server, fixed_seats: Sequence[int]) -> Iterator[Row]:
     # llama-server closes a connection after a stream without saying so. The load and HAProxy would
     # lose a request sent on it, so neither reuses one.
@@ -71,15 +82,14 @@ def sharing(rig: Rig, engine: Server, fixed_seats: Sequence[int]) -> Iterator[Ro
         AUTO: fairgate(rig, engine, protocol="inference", seats="auto"),
     }
 
-    def measure(server: Server) -> tuple[Result, Result]:
+    def measure(server: Server, stretch: int = 1) -> tuple[Result, Result]:
         wait_for(lambda: requests_in_engine(engine) == 0, "the last flood to end", timeout=60)
-        return under_flood(rig, server, noisy, lambda: quiet_turn(rig, server, quiet))
+        return under_flood(rig, server, noisy, lambda: quiet_turn(rig, server, quiet, stretch))
 
     with connected(rig, servers[AUTO], noisy) as load:
         load.run(seconds=4)  # It has to see the engine full, twice, to learn its size.
     turns = rig.take_turns(servers, measure, flood_rounds(rig))
-    wait = figures(turns, lambda turn: turn[0].first_byte_p99 * 1e3)
-    rate = figures(turns, lambda turn: (turn[0].events + turn[1].events) / turn[1].seconds)
+    wait, rate = figures(turns, quiet_wait), figures(turns, event_rate)
     # The best is the quickest that keeps the engine busy, or failing that the busiest.
     enough = min(0.9 * rate["direct"].median, max(rate[name].median for name in fixed))
     best = min((n for n in fixed if rate[n].median >= enough), key=lambda n: wait[n].median)
@@ -88,17 +98,25 @@ def sharing(rig: Rig, engine: Server, fixed_seats: Sequence[int]) -> Iterator[Ro
     yield wait.row("Quiet caller's p99 to first token", "ms")
     yield wait.ratio("direct", AUTO, must=at_least(10))
     yield wait.ratio("HAProxy", AUTO, must=at_least(10))
-    yield wait.ratio(AUTO, best, must=at_most(1.1))
     yield rate.row("Events a second, both callers")
     yield rate.ratio(AUTO, "direct", must=at_least(0.9))
     yield rate.ratio(AUTO, "HAProxy")
+
+    pair = {name: servers[name] for name in (best, AUTO)}
+    turns = rig.take_turns(pair, lambda server: measure(server, CLOSE_LOOK))
+    wait, rate = figures(turns, quiet_wait), figures(turns, event_rate)
+    yield figures(turns, lambda turn: turn[0].completed).row("Quiet requests in a long turn")
+    yield wait.row("Their p99 to first token", "ms")
+    yield wait.ratio(AUTO, best, must=at_most(1.1))
+    yield rate.row("Events a second meanwhile")
     yield rate.ratio(AUTO, best, must=at_least(0.9))
 
 
 def simulated(rig: Rig) -> Iterator[Row]:
     """A simulated engine with 16 slots, whose step takes 4 ms and 0.25 ms more for each stream. One
     caller keeps 128 streams open, and a quiet one sends one at a time. HAProxy has maxconn 16. With
-    fewer than 100 requests in a round, a p99 is the slowest of them."""
+    fewer than 100 requests in a round, a p99 is the slowest of them, so auto then meets the best
+    fixed seats in turns five times as long."""
     engine = upstream(rig, engine=Engine(SLOTS, step=0.004, step_per_sequence=0.00025))
     yield from sharing(rig, engine, fixed_seats=(8, 16, 24))
 
