@@ -246,7 +246,7 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
 
 // A stream may stay open for hours, beside thousands of others.
 void Exchange::travel_light() {
-  identity_ = caller_->acts_as ? caller_->acts_as : caller_->proved;
+  identity_ = caller_->owner();
   caller_.reset();
   keep_only_recorded_fields(*request_, backend_->policy);
   ticket_.forget_paid_limits();
@@ -426,7 +426,7 @@ void Exchange::cut(std::string_view why) {
 }
 
 void Exchange::on_hangup() {
-  if (phase_ == Phase::queued || call_.hold == Hold::until_established) cut("client-left");
+  if (ticket_.is_waiting() || call_.hold == Hold::until_established) cut("client-left");
 }
 
 void Exchange::on_fault(const http::Fault& fault) {

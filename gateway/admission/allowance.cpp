@@ -72,6 +72,7 @@ void Allowance::on_store_away() {
 void Allowance::follow(const Ruling& ruling) {
   if (stage_ == Stage::asking_more && bill_.covers(metered_)) return run();
   if (ruling.refusal) return owner_.on_limited(*ruling.refusal);
+  delayed_ = delayed_ || ruling.delay > Duration{};
   if (ruling.kind == Ruling::Kind::ask_again) return timer_.expire_after(ruling.delay);
   if (ruling.delay == Duration{}) return run();
   stage_ = Stage::pacing;

@@ -33,6 +33,7 @@ class Allowance final : store::Link::Asker {
   // With no tokens, the call was never forwarded. The owner hears nothing more.
   void settle(std::optional<std::int64_t> tokens);
 
+  [[nodiscard]] bool is_delayed() const { return delayed_ && stage_ < Stage::running; }
   [[nodiscard]] bool is_paid() const { return bill_.is_paid(); }
   void add_fields(const policy::AddField& add) const { add_limit_fields(bill_, decided_, add); }
 
@@ -59,6 +60,7 @@ class Allowance final : store::Link::Asker {
   std::int64_t metered_ = 0;
   Stage stage_ = Stage::screening;
   bool prefetched_ = false;
+  bool delayed_ = false;
 };
 
 }  // namespace fairgate::admission

@@ -71,6 +71,10 @@ class Ticket : Allowance::Owner {
   void describe_limits(http::Head& reply) const;
   // Once a reply has been described: frees the limits, if nothing can change what they charge.
   void forget_paid_limits();
+  // For seats or for its turn under a limit, and not just for a decision.
+  [[nodiscard]] bool is_waiting() const {
+    return waiting_ || (allowance_ && allowance_->is_delayed());
+  }
   [[nodiscard]] Duration waited() const { return waited_; }
   [[nodiscard]] std::int32_t seats() const { return seats_; }  // Asked for, or once held.
   [[nodiscard]] const policy::Tokens& tokens() const { return tokens_; }

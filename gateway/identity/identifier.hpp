@@ -29,6 +29,8 @@ struct Caller {
   config::TokenHash token_hash{};
 
   void describe(policy::Call& call) const;
+  // What keeps `identity` alive, unless the Identifier does.
+  [[nodiscard]] const auto& owner() const { return acts_as ? acts_as : proved; }
 };
 
 class Identifier {

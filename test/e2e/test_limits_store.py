@@ -53,6 +53,18 @@ def test_three_replicas_pass_exactly_the_limit(replicas, upstream, allowed):
     assert at_once(replicas(3, shared(**allowed)), 60) == {200: 25, 429: 155}
 
 
+def test_a_client_that_shuts_its_sending_side_is_served_after_the_store_answers(
+    replicas, upstream, valkey
+):
+    upstream.answer_all()
+    [gateway] = replicas(1, shared(requests=hourly(5)))
+    with valkey.frozen():
+        client = gateway.connect().start("GET", "/", caller("alice"))
+        client.shut_sending()
+        time.sleep(GLANCE)
+    assert client.reply().status == 200
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("scopes", list(itertools.product(["local", "global"], repeat=2)))
 def test_refused_requests_do_not_drain_a_shared_budget(replicas, upstream, scopes, order):
