@@ -5,6 +5,8 @@
 //
 // Every block comes from malloc, so any thread may free it, with or without its size. A thread
 // keeps at most 384 KiB of each small size and 4 MiB of ByteQueue's blocks: 52 MiB in all.
+#include <malloc.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdlib>
@@ -44,6 +46,13 @@ Shelf* shelf_for(std::size_t size) {
 [[gnu::noinline]] void* allocate(std::size_t size) {
   if (void* block = std::malloc(size)) return block;
   throw std::bad_alloc{};
+}
+
+// Otherwise glibc hands each large body's pages back, and faulting them in again is a third of the
+// next one's cost. These are the values that it moves to by itself once it has freed 32 MiB.
+[[gnu::constructor]] void keep_pages_of_large_bodies() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);  // NOLINT(concurrency-mt-unsafe): no thread runs yet.
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);  // NOLINT(concurrency-mt-unsafe)
 }
 
 }  // namespace
