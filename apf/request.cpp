@@ -8,16 +8,6 @@
 namespace fairgate::apf {
 namespace {
 
-// Keys and flows are written to dumps, logs and stores. Hashing a harmless value costs little.
-bool may_carry_credentials(std::string_view name) {
-  constexpr auto signs = std::to_array<std::string_view>(
-      {"auth", "key", "cookie", "token", "secret", "passw", "credential", "session", "signature",
-       "jwt", "assertion", "bearer", "oidc", "sec-websocket-protocol"});
-  return std::any_of(signs.begin(), signs.end(), [name](std::string_view sign) {
-    return name.find(sign) != std::string_view::npos;
-  });
-}
-
 // Servers ignore how the scheme is spelt and spaced, so that must not make another key.
 std::string_view without_scheme(std::string_view name, std::string_view value) {
   return name.ends_with("authorization") ? value.substr(value.find_last_of(" \t") + 1) : value;
@@ -32,6 +22,15 @@ std::string_view first_group(const Request& request, std::string_view prefix) {
 }
 
 }  // namespace
+
+bool may_carry_credentials(std::string_view name) {
+  constexpr auto signs = std::to_array<std::string_view>(
+      {"auth", "key", "cookie", "token", "secret", "passw", "credential", "session", "signature",
+       "jwt", "assertion", "bearer", "oidc", "sec-websocket-protocol"});
+  return std::any_of(signs.begin(), signs.end(), [name](std::string_view sign) {
+    return name.find(sign) != std::string_view::npos;
+  });
+}
 
 std::optional<std::string_view> plain_value(const Dimension& dimension, const Request& request) {
   switch (dimension.kind) {
@@ -50,7 +49,7 @@ std::optional<std::string_view> plain_value(const Dimension& dimension, const Re
       break;
   }
   const std::string_view value = request.header(dimension.argument).value_or("");
-  if (!value.empty() && may_carry_credentials(dimension.argument)) return std::nullopt;
+  if (!value.empty() && dimension.secret) return std::nullopt;
   return value;
 }
 

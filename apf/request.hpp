@@ -52,11 +52,15 @@ struct Request {
   }
 };
 
+// Keys and flows are written to dumps, logs and stores. Hashing a harmless value costs little.
+[[nodiscard]] bool may_carry_credentials(std::string_view name);
+
 // One way to tell requests apart: a flow distinguisher, or an entry of a RateLimit's `per`.
 struct Dimension {
   enum class Kind { user, group, namespace_name, model, address, header };
   Kind kind = Kind::user;
   std::string argument;  // The group's prefix, or the header's name in lower case.
+  bool secret = kind == Kind::header && may_carry_credentials(argument);
   bool operator==(const Dimension&) const = default;
 };
 

@@ -299,7 +299,7 @@ class Simulation::Engine {
 
   // A caller that keeps trying does so as client-go does: after Retry-After, in whole seconds.
   void refuse(Visit& visit, const policy::Refusal& refusal) {
-    tally.count_refused(visit.account, {refusal.word(), refusal.limit});
+    tally.count_refused(visit.account, {refusal.word(), std::string{refusal.limit}});
     if (visit.bill) visit.bill->settle(std::nullopt, clocks());
     end(visit, 1s * policy::retry_after_seconds(refusal.retry_after.value_or(1s)));
   }

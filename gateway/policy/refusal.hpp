@@ -58,7 +58,7 @@ struct Refusal {
   std::string message;  // What happened, and what to do about it.
   // Only where repeating the request is safe: client-go repeats any method on seeing it.
   std::optional<Duration> retry_after;
-  std::string limit;        // The RateLimit that refused, if one did.
+  std::string_view limit;   // The RateLimit that refused, if one did. Views the configuration.
   int status_override = 0;  // In place of the reason's usual status.
 
   [[nodiscard]] std::string_view word() const { return info().word; }

@@ -16,7 +16,7 @@ struct Outcome {
   int status = 0;                         // 0 if no reply was begun.
   std::optional<policy::Reason> refusal;  // If the reply is the gateway's own.
   std::optional<policy::Refuser> upstream_refuser;
-  std::string_view limit;  // The RateLimit that refused. A refusal ends its request at once.
+  std::string_view limit;  // The RateLimit that refused.
   std::string_view cut;    // Why the reply is missing or incomplete. Static text.
   std::uint64_t reply_bytes = 0;
   policy::Tokens tokens;
