@@ -18,7 +18,8 @@ constexpr double pressed_use = 0.75;
 constexpr int first_rest_readings = 8;
 constexpr int later_rest_readings = 240;
 constexpr int informed_rest_readings = 1200;
-constexpr double aims_to_try = 4;  // A try makes a queue that chance would not.
+constexpr double aims_to_try = 4;                // A try makes a queue that chance would not.
+constexpr int readings_of_a_lasting_queue = 12;  // However short it is.
 constexpr double growth_worth_a_try = 1.2;
 
 // How many requests like the running ones its cache holds, or 0 if it does not say.
@@ -47,6 +48,8 @@ struct AutoSeats::Reading {
 void AutoSeats::observe(const EngineLoad& engine, const OwnLoad& own) {
   const Reading reading = read(engine, own);
   const double last_stride = std::exchange(stride_, 0);
+  // It has been restarted, perhaps with other flags.
+  if (engine.served < std::exchange(last_served_, engine.served)) end_rest();
   const bool was_resting = rest_left_ > 0;
   if (was_resting && go_on_resting(reading)) return;
   if (!was_resting && is_just_past_full(reading)) {
@@ -100,7 +103,9 @@ void AutoSeats::begin_rest(const Reading& reading) {
   const bool same_room =
       std::abs(reading.room - std::exchange(last_room_, reading.room)) <= reading.aim;
   const bool confirmed = same_room && reading.standing >= reading.aim;
-  last_cache_room_ = cache_room(reading.engine);
+  // What the cache promised in vain is no ground for another try.
+  last_cache_room_ = std::max(same_room ? last_cache_room_ : 0, cache_room(reading.engine));
+  queued_readings_ = 0;
   const int long_rest = last_cache_room_ > 0 ? informed_rest_readings : later_rest_readings;
   rest_left_ = confirmed ? long_rest : first_rest_readings;
   seats_ = std::min(seats_, reading.room);
@@ -108,7 +113,10 @@ void AutoSeats::begin_rest(const Reading& reading) {
 
 // False if another gateway has come, or the engine's room has shrunk.
 bool AutoSeats::go_on_resting(const Reading& reading) {
-  const bool has_shrunk = reading.standing > reading.aim && reading.room < last_room_ - reading.aim;
+  queued_readings_ = reading.excess >= 0 ? queued_readings_ + 1 : 0;
+  const bool has_shrunk =
+      queued_readings_ >= readings_of_a_lasting_queue ||
+      (reading.standing > reading.aim && reading.room < last_room_ - reading.aim);
   if (!reading.alone || has_shrunk) {
     rest_left_ = 0;
     return false;
@@ -120,6 +128,7 @@ bool AutoSeats::go_on_resting(const Reading& reading) {
 
 void AutoSeats::begin_try(const Reading& reading) {
   rest_left_ = 0;
+  last_cache_room_ = std::max(last_cache_room_, cache_room(reading.engine));
   last_excess_ = aims_to_try * reading.aim;  // The queue is our doing, so one reading shows it.
   seats_ = std::min({most_, seats_ + last_excess_, 2 * seats_ + reading.aim});
 }

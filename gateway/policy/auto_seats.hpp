@@ -21,6 +21,7 @@ struct EngineLoad {
   double running = 0;
   double waiting = 0;
   double cache_use = 0;  // The part of its KV cache that they fill, if it says.
+  double served = 0;     // Since it started.
 };
 
 // What this gateway has open on it.
@@ -62,7 +63,9 @@ class AutoSeats {
   std::array<double, 4> recent_running_{};
   double last_room_ = 0;  // At the last rest, as is the next.
   double last_cache_room_ = 0;
-  int rest_left_ = 0;  // In readings under pressure.
+  double last_served_ = 0;
+  int queued_readings_ = 0;  // In a row, that showed as much as the aim waiting.
+  int rest_left_ = 0;        // In readings under pressure.
 };
 
 }  // namespace fairgate::policy

@@ -24,14 +24,17 @@ struct Gauges {
   std::string_view running;
   std::string_view waiting;
   std::string_view cache_use;
+  std::string_view served;
 };
 
 constexpr auto engines = std::to_array<Gauges>({
     {"llamacpp:requests_processing", "llamacpp:requests_deferred"},
-    {"vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"},
+    {"vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc",
+     "vllm:request_success_total"},
     {.cache_use = "vllm:gpu_cache_usage_perc"},  // Its earlier name.
-    {"sglang:num_running_reqs", "sglang:num_queue_reqs", "sglang:token_usage"},
-    {"tgi_batch_current_size", "tgi_queue_size"},
+    {"sglang:num_running_reqs", "sglang:num_queue_reqs", "sglang:token_usage",
+     "sglang:num_requests_total"},
+    {"tgi_batch_current_size", "tgi_queue_size", "", "tgi_request_count"},
 });
 
 // The value of a sample, given without its name. A label's value may hold a brace; the sample's
@@ -100,6 +103,7 @@ std::optional<EngineLoad> read_engine_load(std::string_view metrics) {
   std::optional<double> running;
   std::optional<double> waiting;
   double cache_use = 0;
+  double served = 0;
   while (!metrics.empty()) {
     const std::string_view line = take_until(metrics, '\n');
     const std::string_view name = line.substr(0, line.find_first_of("{ \t"));
@@ -108,11 +112,12 @@ std::optional<EngineLoad> read_engine_load(std::string_view metrics) {
     for (const Gauges& gauges : engines) {
       if (name == gauges.running) running = running.value_or(0) + *value;
       if (name == gauges.waiting) waiting = waiting.value_or(0) + *value;
+      if (name == gauges.served) served += *value;
       if (name == gauges.cache_use) cache_use = std::max(cache_use, *value);
     }
   }
   if (!running || !waiting) return std::nullopt;
-  return EngineLoad{*running, *waiting, cache_use};
+  return EngineLoad{*running, *waiting, cache_use, served};
 }
 
 void Survey::set_replicas(std::int32_t replicas) {

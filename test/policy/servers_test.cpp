@@ -232,21 +232,25 @@ TEST_CASE("an engine whose slots are all ours is read once a second") {
   CHECK(run(survey, now, 10s, metrics, props) == 10);
 }
 
-TEST_CASE("an engine that has been away is searched anew") {
+TEST_CASE("an engine that has been away, or has begun to count anew, is searched anew") {
+  const auto counter = GENERATE(as<std::string_view>{}, "", "vllm:request_success_total",
+                                "sglang:num_requests_total", "tgi_request_count");
+  CAPTURE(counter);
   Survey survey;
   Instant now;
   const auto seats_after_10s = [&](int room) {
-    for (const Instant end = now + 10s; now < end; now += 250ms) {
+    for (int served = 0; served < 40; ++served, now += 250ms) {
       const int open = survey.seats().value_or(1);
       const OwnLoad own{static_cast<double>(open), static_cast<double>(open)};
-      const std::string metrics = fmt::format("tgi_batch_current_size {}\ntgi_queue_size {}",
-                                              std::min(open, room), std::max(open - room, 0));
+      const std::string metrics =
+          fmt::format("tgi_batch_current_size {}\ntgi_queue_size {}\n{} {}", std::min(open, room),
+                      std::max(open - room, 0), counter, served);
       if (survey.next(Health::healthy, own, now)) survey.hear({200, metrics}, own, now);
     }
     return survey.seats();
   };
   CHECK(seats_after_10s(16) == 16);
-  CHECK_FALSE(survey.next(Health::unreachable, {}, now));
+  if (counter.empty()) CHECK_FALSE(survey.next(Health::unreachable, {}, now));
   CHECK(seats_after_10s(32) == 32);
 }
 
@@ -408,6 +412,32 @@ TEST_CASE("auto follows an engine whose room changes") {
     engine.run(gateway, unannounced ? 75 : 15);
     check_full_with_short_queue(engine.run(gateway, 20), slots);
   }
+}
+
+TEST_CASE("a resting gateway follows even a small loss of room") {
+  const auto [before, after] =
+      GENERATE(table<std::size_t, std::size_t>({{3, 1}, {4, 3}, {8, 6}, {16, 15}, {64, 60}}));
+  CAPTURE(before, after);
+  Engine engine{.slots = before, .bound_by_cache = true};
+  std::array gateway{Gateway{AutoSeats{std::nullopt, 1}}};
+  engine.run(gateway, 40);
+  engine.slots = after;
+  engine.run(gateway, 20);
+  CHECK(gateway[0].seats() == static_cast<int>(after));
+}
+
+TEST_CASE("a cache gauge that varies with the prompts soon leads to no more tries") {
+  std::mt19937 random{GENERATE(1U, 2U, 3U)};
+  std::lognormal_distribution cache_use{-1.5, 0.3};
+  AutoSeats finder{std::nullopt, 1};
+  int tries = 0;
+  for (int reading = 0; reading < 1000; ++reading) {
+    const double open = finder.seats();
+    finder.observe({std::min(open, 16.0), std::max(open - 16, 0.0), cache_use(random)},
+                   {open, open});
+    if (reading >= 100 && open > 16) ++tries;
+  }
+  CHECK(tries <= 2);
 }
 
 TEST_CASE("a quiet spell neither inflates the seats nor loses them") {
