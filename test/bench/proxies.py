@@ -5,6 +5,7 @@ fairgate's: they check a rate limit and a connection limit, and add two headers 
 """
 
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ from typing import Any
 import yaml
 
 from harness.objects import Object, backend, make, settings
+from harness.waiting import wait_for
 from rig import Command, Rig, Server, program
 from upstreams import MODEL, nginx_command
 
@@ -208,6 +210,18 @@ def fairgate(
         return [rig.settings.build / "fairgate", "serve", "-f", path, "--threads", "1", *flags]
 
     return rig.serve(command, under_test=True, tls=bool(tls))
+
+
+def reconfigure(server: Server, file: Path, text: str) -> None:
+    """Returns once the gateway has reloaded its file with this text."""
+
+    def reloads() -> int:
+        return server.log.read_text().count("reloaded the configuration")
+
+    before = reloads()
+    file.write_text(text)
+    os.kill(server.pid, signal.SIGHUP)
+    wait_for(lambda: reloads() > before, "the reload", timeout=60)
 
 
 def installed_litellm() -> Path:

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
-from figures import Finding, Row, Series, at_least, at_most
+from figures import Figures, Finding, Row, Series, at_least, at_most
 from limited import AMPLE, limited
 from load import KEY, Traffic, connected, request
 from measures import costs, cpu_per_request, figures, per_request, send_every_key, sending
-from proxies import fairgate, nginx, rate_limit
-from rig import Rig, program
+from proxies import fairgate, manifests, nginx, rate_limit, reconfigure
+from rig import BrokenRun, Rig, program
 from scenarios.proxy import SMALL
 from upstreams import KIB, upstream
 
@@ -37,13 +37,30 @@ def refusal(rig: Rig) -> Iterator[Row]:
 
 
 def local(rig: Rig) -> Iterator[Row]:
-    """Small requests under a limit for each user that is never reached."""
-    origin = upstream(rig)
-    servers = {
-        "no limit": fairgate(rig, origin),
-        "local limit": limited(rig, origin),
+    """Small requests under a limit for each user that is never reached. Two equal processes differ
+    by about as much as it costs, so one gateway is reloaded with and without it, in forty times the
+    rounds of an eighth of the length."""
+    file = rig.write("fairgate.yaml", "")
+    server = limited(rig, upstream(rig), file=file)
+    with_limit = file.read_text()
+    texts = {
+        "no limit": with_limit.removesuffix(manifests([rate_limit(**AMPLE)])),
+        "local limit": with_limit,
     }
-    cpu = cpu_per_request(rig, sending(SMALL, servers))
+    if len(set(texts.values())) == 1:
+        raise BrokenRun("the limit is not at the end of the file")
+
+    with connected(rig, server, SMALL) as load:
+
+        def measure(text: str) -> float:
+            if text != file.read_text():
+                reconfigure(server, file, text)
+            load.run(rig.settings.seconds / 40)
+            before = server.cpu_seconds()
+            completed = load.run(rig.settings.seconds / 8).completed
+            return (server.cpu_seconds() - before) * 1e6 / completed
+
+        cpu = Figures.of(rig.take_turns(texts, measure, 40 * rig.settings.rounds))
     yield cpu.row("CPU per request", "µs")
     yield cpu.added("local limit", "no limit", "µs", must=at_most(0.3))
 

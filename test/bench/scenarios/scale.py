@@ -2,8 +2,6 @@
 
 import dataclasses
 import itertools
-import os
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +14,7 @@ from harness.waiting import wait_for
 from limited import limited
 from load import CONFIGMAP, KEY, Result, Traffic, connected, request
 from measures import cpu_per_request, figures, flood_rounds, send_every_key, sending
-from proxies import GROUP, PLAIN_PATH, manifests, tenant, user_of
+from proxies import GROUP, PLAIN_PATH, manifests, reconfigure, tenant, user_of
 from rig import BrokenRun, Command, Rig, Server
 from scenarios.proxy import SMALL
 from upstreams import KIB, MIB, get, upstream
@@ -99,14 +97,7 @@ def timed(action: Callable[[], object]) -> float:
 
 
 def reload_changed(server: Server, file: Path, number: int) -> None:
-    def reloads() -> int:
-        return server.log.read_text().count("reloaded the configuration")
-
-    before = reloads()
-    with file.open("a") as end:
-        end.write(manifests([tenant_schema(number)]))
-    os.kill(server.pid, signal.SIGHUP)
-    wait_for(lambda: reloads() > before, "the reload", timeout=60)
+    reconfigure(server, file, file.read_text() + manifests([tenant_schema(number)]))
 
 
 def operations(rig: Rig) -> Iterator[Row]:
