@@ -53,7 +53,8 @@ std::optional<std::string_view> plain_value(const Dimension& dimension, const Re
   return value;
 }
 
-void append_value(const Dimension& dimension, const Request& request, std::string& out) {
+[[gnu::noinline]] void append_value(const Dimension& dimension, const Request& request,
+                                    std::string& out) {
   if (const auto plain = plain_value(dimension, request)) {
     out += *plain;
   } else if (dimension.kind == Dimension::Kind::user) {

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "gateway/net/byte_queue.hpp"
+#include "gateway/net/prefetch.hpp"
 
 namespace {
 
@@ -62,7 +63,9 @@ void* operator new(std::size_t size) {
   if (shelf == nullptr) return allocate(size);
   if (shelf->top == nullptr) return allocate(size_of(class_of(size)));
   shelf->bytes -= size_of(class_of(size));
-  return std::exchange(shelf->top, shelf->top->next);
+  Spare* block = std::exchange(shelf->top, shelf->top->next);
+  if (shelf->top != nullptr && shelf != &shelves.back()) fairgate::net::prefetch(shelf->top, size);
+  return block;
 }
 
 void operator delete(void* block, std::size_t size) noexcept {

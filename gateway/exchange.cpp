@@ -2,6 +2,7 @@
 
 #include "gateway/faults.hpp"
 #include "gateway/fields.hpp"
+#include "gateway/net/prefetch.hpp"
 #include "gateway/policy/errors.hpp"
 
 namespace fairgate::gateway {
@@ -222,6 +223,11 @@ upstream::Pool::Sharing Exchange::sharing() const {
 void Exchange::on_body_sent() {
   static_cast<void>(claim_buffers(Need::optional));
   client_->pause(false);
+}
+
+void Exchange::on_reply_coming() {
+  net::prefetch(this, sizeof *this);
+  ticket_.prefetch();
 }
 
 void Exchange::on_reply_head(http::HeadPtr reply) {

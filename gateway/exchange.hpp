@@ -48,6 +48,7 @@ class Exchange final : public net::Resident,
   [[nodiscard]] bool list_models();
   void forward();
   void on_body_sent() override;
+  void on_reply_coming() override;
   void on_reply_head(http::HeadPtr reply) override;
   void travel_light();
   void open_tunnel(http::Head& reply);

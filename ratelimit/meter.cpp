@@ -36,7 +36,7 @@ void Meter::set_rule(const Rule& rule, Moment now) {
 Counter* Meter::find(std::string_view key, Hour period, Moment now) {
   auto [shard, hash] = locate(key, period);
   Counter* counter = shard.places.empty() ? nullptr : &shard.place_of(hash, key, period);
-  if (counter == nullptr || counter->hash == 0) {
+  if (counter == nullptr || counter->hash == 0) [[unlikely]] {
     if (period < oldest_period(now) || !make_room(shard, now)) return nullptr;
     counter = &shard.place_of(hash, key, period);
     *counter = {.key = std::string{key}, .hash = hash, .period = period & 0x3fffffff};
@@ -50,11 +50,15 @@ bool Meter::prefetch(std::string_view key) {
   constexpr std::size_t cached_bytes = std::size_t{8} << 20U;
   if (shards_.front().places.size() * shard_count * sizeof(Counter) < cached_bytes) return false;
   const auto [shard, hash] = locate(key, 0);
-  shard.load_home(hash);
+  // Most searches end within four places.
+  const std::size_t home = shard.home_of(hash);
+  for (std::size_t at = home; at < std::min(home + 4, shard.places.size()); ++at) {
+    __builtin_prefetch(&shard.places[at]);
+  }
   return true;
 }
 
-void Meter::mark_changed(Counter& counter) {
+[[gnu::noinline]] void Meter::mark_changed(Counter& counter) {
   if (counter.changed) return;
   counter.changed = true;
   changed_.emplace_back(counter.key, Hour{counter.period});
@@ -86,17 +90,8 @@ std::size_t Meter::size() const {
   return total;
 }
 
-// Most searches end within four places, whose misses then overlap.
-std::size_t Meter::Shard::load_home(std::uint32_t hash) const {
-  const std::size_t home = (hash * places.size()) >> 32U;
-  for (std::size_t at = home; at < std::min(home + 4, places.size()); ++at) {
-    __builtin_prefetch(&places[at]);
-  }
-  return home;
-}
-
 Counter& Meter::Shard::place_of(std::uint32_t hash, std::string_view key, Hour period) {
-  for (std::size_t at = load_home(hash);; ++at) {
+  for (std::size_t at = home_of(hash);; ++at) {
     if (at == places.size()) at = 0;
     Counter& place = places[at];
     if (place.hash == 0 || (place.hash == hash && place.period == period && place.key == key)) {
@@ -112,7 +107,7 @@ std::pair<Meter::Shard&, std::uint32_t> Meter::locate(std::string_view key, Hour
 }
 
 // A shard is rebuilt, less what it can forget, at three quarters full, to be three fifths full.
-bool Meter::make_room(Shard& shard, Moment now) {
+[[gnu::noinline]] bool Meter::make_room(Shard& shard, Moment now) {
   const bool at_bound = shard.count >= shard_bound_;
   if (!at_bound && 4 * (shard.count + 1) <= 3 * shard.places.size()) return true;
   if (at_bound) {

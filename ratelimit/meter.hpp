@@ -66,7 +66,10 @@ class Meter {
     std::size_t count = 0;
     Instant next_sweep;  // Of a shard that is at its bound.
 
-    std::size_t load_home(std::uint32_t hash) const;  // Returns where a search begins.
+    // Where a search begins.
+    [[nodiscard]] std::size_t home_of(std::uint32_t hash) const {
+      return (hash * places.size()) >> 32U;
+    }
     [[nodiscard]] Counter& place_of(std::uint32_t hash, std::string_view key, Hour period);
   };
 

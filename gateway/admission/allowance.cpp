@@ -1,5 +1,8 @@
 #include "gateway/admission/allowance.hpp"
 
+#include "gateway/policy/limits/words.hpp"
+#include "gateway/policy/text.hpp"
+
 namespace fairgate::admission {
 
 using policy::Bill;
@@ -44,7 +47,7 @@ void Allowance::ask() {
 }
 
 // While a counter among millions comes from memory, the turn's other requests are read.
-Ruling Allowance::take_locally() {
+[[gnu::flatten]] Ruling Allowance::take_locally() {
   if (!std::exchange(prefetched_, true) && bill_.prefetch()) return {Ruling::Kind::ask_again};
   return bill_.take(decided_);
 }
@@ -104,9 +107,25 @@ void Allowance::settle(std::optional<std::int64_t> tokens) {
   books_.locked([&] { bill_.settle(tokens, now); });
 }
 
+// The lists join an upstream's, and a vendor's field replaces it.
+[[gnu::flatten]] void Allowance::describe(http::Head& reply) const {
+  if (const policy::LimitLists lists{bill_, decided_}; !lists.policies().empty()) {
+    reply.add("RateLimit-Policy",
+              lists.policies_last() ? lists.policies() : reply.keep(lists.policies()));
+    reply.add_copy("RateLimit", lists.states());
+  }
+  if (!has_vendor_fields(bill_.call())) return;
+  set_vendor_fields(bill_, decided_, [&reply](std::string_view name, std::string_view value) {
+    std::erase_if(reply.fields, [name](const http::Field& theirs) {
+      return same_ignoring_case(theirs.name, name);
+    });
+    reply.add_copy(name, value);
+  });
+}
+
 policy::Clocks Allowance::clocks() const {
   const ratelimit::WallTime wall = loop_.wall_time();
-  return {loop_.now(), wall, link_.store_time().value_or(wall)};
+  return {loop_.now(), wall, bill_.has_global() ? link_.store_time().value_or(wall) : wall};
 }
 
 }  // namespace fairgate::admission

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "gateway/admission/books.hpp"
+#include "gateway/http/head.hpp"
 #include "gateway/net/loop.hpp"
 #include "gateway/policy/limits/bill.hpp"
-#include "gateway/policy/limits/words.hpp"
 #include "gateway/store/link.hpp"
 
 namespace fairgate::admission {
@@ -35,7 +35,7 @@ class Allowance final : store::Link::Asker {
 
   [[nodiscard]] bool is_delayed() const { return delayed_ && stage_ < Stage::running; }
   [[nodiscard]] bool is_paid() const { return bill_.is_paid(); }
-  void add_fields(const policy::AddField& add) const { add_limit_fields(bill_, decided_, add); }
+  void describe(http::Head& reply) const;
 
  private:
   enum class Stage : std::uint8_t { screening, asking, pacing, running, asking_more, settled };

@@ -1,6 +1,6 @@
 #include "gateway/admission/ticket.hpp"
 
-#include "gateway/policy/text.hpp"
+#include "gateway/net/prefetch.hpp"
 
 namespace fairgate::admission {
 
@@ -36,7 +36,7 @@ void Ticket::request(const Entrance& entrance, const policy::Call& call, std::st
   on_allowed();
 }
 
-bool Ticket::open_allowance(Knowledge knowledge) {
+[[gnu::flatten]] bool Ticket::open_allowance(Knowledge knowledge) {
   const policy::Limits& limits = entrance_->limits;
   if (limits.all().empty()) return false;
   const config::Backend& backend = entrance_->backend.settings;
@@ -67,17 +67,12 @@ void Ticket::on_allowed() {
   request_seats();
 }
 
+void Ticket::prefetch() const {
+  if (allowance_) net::prefetch(allowance_.get(), sizeof(Allowance));
+}
+
 void Ticket::describe_limits(http::Head& reply) const {
-  if (!allowance_) return;
-  allowance_->add_fields([&reply](const policy::LimitField& field) {
-    using Kind = policy::LimitField::Kind;
-    if (field.kind == Kind::single) {
-      std::erase_if(reply.fields, [&field](const http::Field& theirs) {
-        return same_ignoring_case(theirs.name, field.name);
-      });
-    }
-    reply.add(field.name, field.kind == Kind::fixed_list ? field.value : reply.keep(field.value));
-  });
+  if (allowance_) allowance_->describe(reply);
 }
 
 void Ticket::forget_paid_limits() {

@@ -71,6 +71,8 @@ class Ticket : Allowance::Owner {
   void describe_limits(http::Head& reply) const;
   // Once a reply has been described: frees the limits, if nothing can change what they charge.
   void forget_paid_limits();
+  // What it holds has left the processor's cache by the time a reply comes.
+  void prefetch() const;
   // For seats or for its turn under a limit, and not just for a decision.
   [[nodiscard]] bool is_waiting() const {
     return waiting_ || (allowance_ && allowance_->is_delayed());

@@ -78,6 +78,7 @@ void Http1Client::on_bytes(std::string_view bytes) {
   if (handler_ == nullptr || transport_->written() == written_before_) {
     return on_broken("the server spoke unasked");
   }
+  if (received_ == Progress::head) handler_->on_head_coming();
   await_peer();
   consume(bytes);
 }

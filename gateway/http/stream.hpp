@@ -40,6 +40,7 @@ class Stream {
  public:
   class Handler {
    public:
+    virtual void on_head_coming() {}         // A hint, in time to load what `on_head` will need.
     virtual void on_head(HeadPtr head) = 0;  // Interim replies come before the final one.
     virtual void on_data(std::string_view data) = 0;
     virtual void on_end(HeadPtr trailers) = 0;  // Follows every final head. May be null.

@@ -22,6 +22,7 @@ class Relay final : http::Stream::Handler {
  public:
   class Listener {
    public:
+    virtual void on_reply_coming() = 0;  // Only a hint.
     virtual void on_reply_head(http::HeadPtr head) = 0;
     virtual void on_reply_data(std::string_view data) = 0;
     virtual void on_reply_end(http::HeadPtr trailers) = 0;
@@ -71,6 +72,7 @@ class Relay final : http::Stream::Handler {
   [[nodiscard]] bool pass_notice();
   void drop_sent_body();
 
+  void on_head_coming() override { order_.listener.on_reply_coming(); }
   void on_head(http::HeadPtr head) override;
   void on_data(std::string_view data) override;
   void on_end(http::HeadPtr trailers) override;

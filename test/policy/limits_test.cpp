@@ -68,8 +68,13 @@ class Desk {
 
   std::map<std::string, std::string> fields(Visit& visit) const {
     std::map<std::string, std::string> found;
-    add_limit_fields(visit.bill(), now(), [&](const LimitField& field) {
-      found[std::string{field.name}] = field.value;
+    if (const LimitLists lists{visit.bill(), now()}; !lists.policies().empty()) {
+      found["RateLimit-Policy"] = lists.policies();
+      found["RateLimit"] = lists.states();
+    }
+    if (!has_vendor_fields(visit.bill().call())) return found;
+    set_vendor_fields(visit.bill(), now(), [&](std::string_view name, std::string_view value) {
+      found[std::string{name}] = value;
     });
     return found;
   }

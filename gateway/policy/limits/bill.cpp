@@ -54,7 +54,8 @@ void Bill::add_charges(const Limit& limit, bool with_tokens) {
   if (settings.shadow || settings.deny || call_.demand) watchful_.push_back(&limit);
   std::string storage;
   std::string_view key = key_of(settings, call_.request, storage);
-  if (!storage.empty()) key = keys_.emplace_front(std::move(storage));
+  if (!storage.empty()) [[unlikely]]
+    key = keys_.emplace_front(std::move(storage));
 
   for (const auto& measure : limit.measures) {
     if (measure->of_tokens && !with_tokens) continue;
@@ -64,7 +65,7 @@ void Bill::add_charges(const Limit& limit, bool with_tokens) {
   }
 }
 
-void Bill::ask_for_tokens(std::int64_t tokens) {
+[[gnu::noinline]] void Bill::ask_for_tokens(std::int64_t tokens) {
   asked_ = tokens;
   for (Charge& charge : charges_) {
     const Measure& measure = *charge.measure;
@@ -97,7 +98,8 @@ Ruling Bill::check(const Clocks& now, bool heard) {
 
 Ruling Bill::take(const Clocks& now, Source source) {
   Ruling ruling = judge(now, source);
-  if (ruling.kind != Ruling::Kind::granted) return ruling;
+  if (ruling.kind != Ruling::Kind::granted) [[unlikely]]
+    return ruling;
   if (!running_) {
     ruling.delay = pace();
     count_shadow_hits();
@@ -149,7 +151,7 @@ void Bill::read_counters(const Clocks& now, std::optional<Source> source) {
     const Measure& measure = *charge.measure;
     if (running_ && !measure.of_tokens) continue;
     const bool heard = measure.global && source == Source::store;
-    if (measure.is(Kind::quota) && !running_ && !heard) {
+    if (measure.is(Kind::quota) && !running_ && !heard) [[unlikely]] {
       charge.period = span_of(measure.rule.period, measure.moment(now).wall);
     }
     charge.weight = measure.global && source == Source::own_share ? replicas_ : 1;
@@ -158,7 +160,7 @@ void Bill::read_counters(const Clocks& now, std::optional<Source> source) {
     charge.ceiling = measure.rule.ceiling(charge.amount * charge.weight, patience);
 
     ratelimit::Counter* counter = charge.counter = counter_of(charge, now);
-    if (counter == nullptr) {
+    if (counter == nullptr) [[unlikely]] {
       charge.used = running_ ? 0 : Charge::no_room;
     } else if (!heard) {
       charge.used = measure.global && !source ? Charge::unknown : counter->used;
@@ -188,17 +190,19 @@ Ruling Bill::judge(const Clocks& now, std::optional<Source> source) {
     const bool global = charge.measure->global;
     if (charge.limit.settings.shadow || (running_ && !charge.measure->of_tokens)) continue;
     if (global && source == Source::nobody) return refuse(charge.limit, store_away(charge));
-    if (charge.fits()) continue;
+    if (charge.fits()) [[likely]]
+      continue;
     const Duration wait = wait_for(charge, now).value_or(Duration::max());
     if (worst == nullptr || wait > longest) std::tie(worst, longest) = std::pair{&charge, wait};
   }
-  if (worst == nullptr) return {};
+  if (worst == nullptr) [[likely]]
+    return {};
   if (auto ruling = try_otherwise(*worst, now.steady)) return std::move(*ruling);
   return refuse(worst->limit, running_ ? stream_exhausted(*worst, now) : exhausted(*worst, now));
 }
 
 // What no amount of waiting would let through.
-Verdict Bill::forbid(const Limit& limit) const {
+[[gnu::noinline]] Verdict Bill::forbid(const Limit& limit) const {
   const config::RateLimit& settings = limit.settings;
   if (running_) return std::nullopt;
   if (settings.deny) return denied(settings, call_);
@@ -215,7 +219,7 @@ Verdict Bill::forbid(const Limit& limit) const {
 }
 
 // A stream may have the last of a quota, and a patient call may wait for a slot.
-std::optional<Ruling> Bill::try_otherwise(const Charge& short_of, Instant now) {
+[[gnu::noinline]] std::optional<Ruling> Bill::try_otherwise(const Charge& short_of, Instant now) {
   if (running_) {
     const std::int64_t left =
         short_of.measure->rule.left(short_of.used) / static_cast<std::int64_t>(short_of.weight);

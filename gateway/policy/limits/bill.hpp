@@ -6,6 +6,8 @@
 // With global ones, each `take` follows a `check` and the store's answer.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
+
 #include <cstdint>
 #include <forward_list>
 #include <limits>
@@ -88,8 +90,10 @@ class Bill {
   Bill(const Bill&) = delete;
 
   [[nodiscard]] bool has_global() const { return has_global_; }
-  [[nodiscard]] std::span<Charge> charges() { return charges_; }
-  [[nodiscard]] std::span<const Charge> charges() const { return charges_; }
+  [[nodiscard]] std::span<Charge> charges() { return {charges_.data(), charges_.size()}; }
+  [[nodiscard]] std::span<const Charge> charges() const {
+    return {charges_.data(), charges_.size()};
+  }
   [[nodiscard]] const Call& call() const { return call_; }
 
   // Starts to load the counters that are unlikely to be in the processor's cache. True if there
@@ -120,7 +124,7 @@ class Bill {
 
   std::vector<const Limit*> watchful_;  // Until it runs: limits that are shadows, or may forbid it.
   std::forward_list<std::string> keys_;  // Those that the call does not hold.
-  std::vector<Charge> charges_;
+  boost::container::small_vector<Charge, 1> charges_;
   const config::TokenCost& cost_;
   const Call& call_;
   Instant began_;

@@ -63,7 +63,8 @@ void escape_from(std::size_t start, std::string& key) {
 
 }  // namespace
 
-bool applies(const config::RateLimit& limit, const config::Backend& backend, const Call& call) {
+[[gnu::noinline]] bool applies(const config::RateLimit& limit, const config::Backend& backend,
+                               const Call& call) {
   return matches(limit.match, backend, call) &&
          !(limit.except && matches(*limit.except, backend, call));
 }

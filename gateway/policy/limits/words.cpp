@@ -46,6 +46,10 @@ Standing standing_of(const Charge& charge) {
           charge.weight == 1 ? left : left / static_cast<std::int64_t>(charge.weight)};
 }
 
+bool is_shown(const Charge& charge) {
+  return !charge.limit.settings.shadow && std::isfinite(charge.used);
+}
+
 struct VendorFields {
   std::string_view limit, remaining, reset;
 };
@@ -62,17 +66,17 @@ constexpr auto anthropic_fields = std::to_array<VendorFields>({
      "anthropic-ratelimit-tokens-reset"},
 });
 
-void add_vendor_fields(const Standing& standing, Dialect dialect, const Clocks& at,
-                       const AddField& add) {
+void set_fields_of(const Standing& standing, Dialect dialect, const Clocks& at,
+                   const SetField& set) {
   const Measure& measure = *standing.charge->measure;
   const bool anthropic = dialect == Dialect::anthropic;
   const VendorFields& names = (anthropic ? anthropic_fields : openai_fields)[measure.of_tokens];
   const Duration until_whole =
       std::chrono::ceil<std::chrono::milliseconds>(standing.time_to(0, at));
-  add({names.limit, fmt::format_int{measure.rule.left(0)}.c_str()});
-  add({names.remaining, fmt::format_int{standing.left}.c_str()});
-  add({names.reset, anthropic ? ratelimit::format_time(measure.moment(at).wall + until_whole)
-                              : config::format_duration(until_whole)});
+  set(names.limit, fmt::format_int{measure.rule.left(0)}.c_str());
+  set(names.remaining, fmt::format_int{standing.left}.c_str());
+  set(names.reset, anthropic ? ratelimit::format_time(measure.moment(at).wall + until_whole)
+                             : config::format_duration(until_whole));
 }
 
 void put_state(fmt::memory_buffer& out, const Standing& standing, const Clocks& at) {
@@ -86,7 +90,7 @@ void put_state(fmt::memory_buffer& out, const Standing& standing, const Clocks& 
 
 }  // namespace
 
-std::optional<Duration> wait_for(const Charge& charge, const Clocks& now) {
+[[gnu::noinline]] std::optional<Duration> wait_for(const Charge& charge, const Clocks& now) {
   const Measure& measure = *charge.measure;
   if (charge.used == Charge::no_room || measure.is(Kind::slots)) return 1s;
   if (measure.is(Kind::bucket)) return charge.time_to_drain();
@@ -94,7 +98,7 @@ std::optional<Duration> wait_for(const Charge& charge, const Clocks& now) {
   return rest_of_period(charge, now);
 }
 
-Refusal exhausted(const Charge& charge, const Clocks& now) {
+[[gnu::noinline]] Refusal exhausted(const Charge& charge, const Clocks& now) {
   const Measure& measure = *charge.measure;
   const std::optional<Duration> wait = wait_for(charge, now);
   fmt::memory_buffer text;
@@ -119,7 +123,7 @@ Refusal exhausted(const Charge& charge, const Clocks& now) {
   return {reason_of(measure), fmt::to_string(text), wait};
 }
 
-Refusal stream_exhausted(const Charge& charge, const Clocks& now) {
+[[gnu::noinline]] Refusal stream_exhausted(const Charge& charge, const Clocks& now) {
   return {Reason::quota,
           fmt::format("The reply was ended: the RateLimit '{}' allows {}, and they are used up. It "
                       "starts anew at {}.",
@@ -128,7 +132,7 @@ Refusal stream_exhausted(const Charge& charge, const Clocks& now) {
           rest_of_period(charge, now)};
 }
 
-Refusal store_away(const Charge& charge) {
+[[gnu::noinline]] Refusal store_away(const Charge& charge) {
   return {Reason::unavailable,
           fmt::format("The store that counts the RateLimit '{}' does not answer. Try again in 1 s.",
                       charge.measure->limit),
@@ -157,40 +161,30 @@ Refusal input_past_bucket(const config::RateLimit& limit, std::int64_t input) {
                       input, limit.name, limit.tokens.value_or(config::Rate{}).burst)};
 }
 
-void add_limit_fields(const Bill& bill, const Clocks& at, const AddField& add) {
-  std::string_view policies;
-  std::string joined;
-  fmt::memory_buffer states;
+LimitLists::LimitLists(const Bill& bill, const Clocks& at) {
+  for (const Charge& charge : bill.charges()) {
+    if (!is_shown(charge) || charge.measure->of_tokens) continue;
+    if (policies_.empty()) [[likely]] {
+      policies_ = charge.measure->policy;
+    } else {
+      if (joined_.empty()) joined_ = policies_;
+      policies_ = joined_.append(", ").append(charge.measure->policy);
+      put(states_, ", ");
+    }
+    put_state(states_, standing_of(charge), at);
+  }
+}
+
+[[gnu::noinline]] void set_vendor_fields(const Bill& bill, const Clocks& at, const SetField& set) {
   std::array<Standing, 2> scarcest;  // Of requests, and of tokens.
   for (const Charge& charge : bill.charges()) {
-    if (charge.limit.settings.shadow || !std::isfinite(charge.used)) continue;
-    const Measure& measure = *charge.measure;
+    if (!is_shown(charge) || charge.measure->is(Kind::slots)) continue;
     const Standing standing = standing_of(charge);
-    Standing& least = scarcest[measure.of_tokens];
-    if (!measure.is(Kind::slots) && (least.charge == nullptr || standing.left < least.left)) {
-      least = standing;
-    }
-    if (measure.of_tokens) continue;
-    if (policies.empty()) {
-      policies = measure.policy;
-    } else {
-      if (joined.empty()) joined = policies;
-      policies = joined.append(", ").append(measure.policy);
-      put(states, ", ");
-    }
-    put_state(states, standing, at);
+    Standing& least = scarcest[charge.measure->of_tokens];
+    if (least.charge == nullptr || standing.left < least.left) least = standing;
   }
-  if (!policies.empty()) {
-    using enum LimitField::Kind;
-    add({"RateLimit-Policy", policies, joined.empty() ? fixed_list : list});
-    add({"RateLimit", {states.data(), states.size()}, list});
-  }
-
-  const Call& call = bill.call();
-  const bool metered = call.demand || call.buffering == Buffering::whole;
-  if (call.dialect == Dialect::kubernetes || !metered) return;
   for (const Standing& standing : scarcest) {
-    if (standing.charge != nullptr) add_vendor_fields(standing, call.dialect, at, add);
+    if (standing.charge != nullptr) set_fields_of(standing, bill.call().dialect, at, set);
   }
 }
 

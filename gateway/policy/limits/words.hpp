@@ -1,6 +1,8 @@
 // What a caller is told about limits: refusals, and the fields that say what is left.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <functional>
 #include <optional>
 #include <string_view>
@@ -19,21 +21,31 @@ namespace fairgate::policy {
 [[nodiscard]] Refusal input_too_long(const config::RateLimit& limit, std::int64_t input);
 [[nodiscard]] Refusal input_past_bucket(const config::RateLimit& limit, std::int64_t input);
 
-struct LimitField {
-  enum class Kind : std::uint8_t {
-    fixed_list,  // Its value lasts as long as the Limits. Any other is gone after the call.
-    list,
-    single,  // It replaces an upstream's field of that name, where a list joins it.
-  };
-  std::string_view name;  // Static text.
-  std::string_view value;
-  Kind kind = Kind::single;
-};
-using AddField = std::function<void(const LimitField&)>;
+// The values of RateLimit-Policy and RateLimit in draft-ietf-httpapi-ratelimit-headers-10, which
+// has no unit for tokens. They tell how things stood `at` the decision, and are empty if no limit
+// counts.
+class LimitLists {
+ public:
+  LimitLists(const Bill& bill, const Clocks& at);
+  LimitLists(const LimitLists&) = delete;
 
-// RateLimit and RateLimit-Policy of draft-ietf-httpapi-ratelimit-headers-10, which has no unit for
-// tokens, and on an inference API the fields of its maker. They tell how things stood `at` the
-// decision.
-void add_limit_fields(const Bill& bill, const Clocks& at, const AddField& add);
+  [[nodiscard]] std::string_view policies() const { return policies_; }
+  [[nodiscard]] bool policies_last() const { return joined_.empty(); }  // As long as the Limits.
+  [[nodiscard]] std::string_view states() const { return {states_.data(), states_.size()}; }
+
+ private:
+  std::string_view policies_;
+  std::string joined_;
+  fmt::memory_buffer states_;
+};
+
+// On an inference API, its maker's fields tell the same, and of tokens too.
+[[nodiscard]] inline bool has_vendor_fields(const Call& call) {
+  return call.dialect != Dialect::kubernetes && (call.demand || call.buffering == Buffering::whole);
+}
+
+// The name is static text, and the value is gone after the call.
+using SetField = std::function<void(std::string_view name, std::string_view value)>;
+void set_vendor_fields(const Bill& bill, const Clocks& at, const SetField& set);
 
 }  // namespace fairgate::policy
