@@ -118,7 +118,7 @@ bool AutoSeats::go_on_resting(const Reading& reading) {
       queued_readings_ >= readings_of_a_lasting_queue ||
       (reading.standing > reading.aim && reading.room < last_room_ - reading.aim);
   if (!reading.alone || has_shrunk) {
-    rest_left_ = 0;
+    end_rest();
     return false;
   }
   const bool may_have_grown = cache_room(reading.engine) > growth_worth_a_try * last_cache_room_;
@@ -127,7 +127,7 @@ bool AutoSeats::go_on_resting(const Reading& reading) {
 }
 
 void AutoSeats::begin_try(const Reading& reading) {
-  rest_left_ = 0;
+  end_rest();
   last_cache_room_ = std::max(last_cache_room_, cache_room(reading.engine));
   last_excess_ = aims_to_try * reading.aim;  // The queue is our doing, so one reading shows it.
   seats_ = std::min({most_, seats_ + last_excess_, 2 * seats_ + reading.aim});

@@ -25,6 +25,11 @@ struct Gauges {
   std::string_view waiting;
   std::string_view cache_use;
   std::string_view served;
+
+  [[nodiscard]] bool has(std::string_view name) const {
+    return !name.empty() &&
+           (name == running || name == waiting || name == cache_use || name == served);
+  }
 };
 
 constexpr auto engines = std::to_array<Gauges>({
@@ -107,9 +112,10 @@ std::optional<EngineLoad> read_engine_load(std::string_view metrics) {
   while (!metrics.empty()) {
     const std::string_view line = take_until(metrics, '\n');
     const std::string_view name = line.substr(0, line.find_first_of("{ \t"));
-    const auto value = value_of(line.substr(name.size()));
-    if (name.empty() || !value) continue;
     for (const Gauges& gauges : engines) {
+      if (!gauges.has(name)) continue;
+      const auto value = value_of(line.substr(name.size()));
+      if (!value) continue;
       if (name == gauges.running) running = running.value_or(0) + *value;
       if (name == gauges.waiting) waiting = waiting.value_or(0) + *value;
       if (name == gauges.served) served += *value;
