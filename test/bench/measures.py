@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from figures import Figures
-from load import Result, Traffic, connected, h2load
+from load import Load, Result, Traffic, connected, h2load
 from rig import Rig, Server
 
 Outcome = TypeVar("Outcome")
@@ -31,16 +31,19 @@ class Cost:
     result: Result
 
 
-def costs(rig: Rig, contenders: Contenders) -> dict[str, list[Cost]]:
+def cost_of(server: Server, load: Load, seconds: float) -> Cost:
     """The server is idle at both readings of its CPU time, and its connections are already open."""
+    before = server.cpu_seconds()
+    result = load.run(seconds)
+    return Cost((server.cpu_seconds() - before) * 1e6, result)
 
+
+def costs(rig: Rig, contenders: Contenders) -> dict[str, list[Cost]]:
     def measure(contender: tuple[Server, Traffic]) -> Cost:
         server, traffic = contender
         with connected(rig, server, traffic) as load:
             load.warm_up()
-            before = server.cpu_seconds()
-            result = load.run(rig.settings.seconds)
-            return Cost((server.cpu_seconds() - before) * 1e6, result)
+            return cost_of(server, load, rig.settings.seconds)
 
     return rig.take_turns(contenders, measure)
 

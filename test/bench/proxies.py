@@ -219,7 +219,10 @@ def reconfigure(server: Server, file: Path, text: str) -> None:
         return server.log.read_text().count("reloaded the configuration")
 
     before = reloads()
-    file.write_text(text)
+    # The gateway watches the file, and must not find it half written.
+    draft = file.with_suffix(".new")
+    draft.write_text(text)
+    draft.replace(file)
     os.kill(server.pid, signal.SIGHUP)
     wait_for(lambda: reloads() > before, "the reload", timeout=60)
 

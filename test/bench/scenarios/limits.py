@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from figures import Figures, Finding, Row, Series, at_least, at_most
 from limited import AMPLE, limited
 from load import KEY, Traffic, connected, request
-from measures import costs, cpu_per_request, figures, per_request, send_every_key, sending
+from measures import cost_of, costs, cpu_per_request, figures, per_request, send_every_key, sending
 from proxies import fairgate, manifests, nginx, rate_limit, reconfigure
 from rig import BrokenRun, Rig, program
 from scenarios.proxy import SMALL
@@ -56,9 +56,7 @@ def local(rig: Rig) -> Iterator[Row]:
             if text != file.read_text():
                 reconfigure(server, file, text)
             load.run(rig.settings.seconds / 40)
-            before = server.cpu_seconds()
-            completed = load.run(rig.settings.seconds / 8).completed
-            return (server.cpu_seconds() - before) * 1e6 / completed
+            return per_request(cost_of(server, load, rig.settings.seconds / 8))
 
         cpu = Figures.of(rig.take_turns(texts, measure, 40 * rig.settings.rounds))
     yield cpu.row("CPU per request", "µs")
