@@ -6,10 +6,13 @@
 // Every block comes from malloc, so any thread may free it, with or without its size. A thread
 // keeps at most 384 KiB of each small size and 4 MiB of ByteQueue's blocks: 52 MiB in all.
 #include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstddef>
 #include <cstdlib>
+#include <memory>
 #include <new>
 #include <utility>
 
@@ -23,6 +26,7 @@ constexpr std::size_t malloc_overhead = 8;  // So that a size class fills a chun
 constexpr std::size_t small_classes = 128;
 constexpr std::size_t kept_small_bytes = std::size_t{384} * 1024;
 constexpr std::size_t kept_queue_bytes = std::size_t{4} << 20U;
+constexpr std::size_t returned_table_bytes = std::size_t{64} * 1024;
 
 constexpr std::size_t class_of(std::size_t size) { return (size + malloc_overhead - 1) / step; }
 constexpr std::size_t size_of(std::size_t kind) { return (kind + 1) * step - malloc_overhead; }
@@ -77,3 +81,14 @@ void operator delete(void* block, std::size_t size) noexcept {
 }
 
 void operator delete(void* block) noexcept { std::free(block); }
+
+// Only tables of counters are both aligned and large. The next is larger and does not fit where the
+// last one was, so those pages go back to the system.
+void operator delete(void* block, std::size_t size, std::align_val_t alignment) noexcept {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  void* pages = block;
+  if (size >= returned_table_bytes && std::align(page, page, pages, size) != nullptr) {
+    madvise(pages, size - size % page, MADV_DONTNEED);
+  }
+  operator delete(block, alignment);
+}

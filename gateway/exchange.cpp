@@ -247,6 +247,7 @@ void Exchange::on_reply_head(http::HeadPtr reply) {
   }
   set_aside_refusal_fields(*reply);
   send_reply_head(*reply);
+  ticket_.forget_paid_limits();
   if (!reply->content_length) travel_light();
 }
 
@@ -255,7 +256,6 @@ void Exchange::travel_light() {
   identity_ = caller_->owner();
   caller_.reset();
   keep_only_recorded_fields(*request_, backend_->policy);
-  ticket_.forget_paid_limits();
 }
 
 void Exchange::open_tunnel(http::Head& reply) {
@@ -269,13 +269,13 @@ void Exchange::open_tunnel(http::Head& reply) {
 
 void Exchange::send_reply_head(http::Head& reply) {
   outcome_.status = reply.status;
-  ticket_.describe_limits(reply);
   if (call_.classification) {
     stamp(reply, backend_->policy, call_);
     if (worker_.state.settings.debug_headers) {
       add_debug_fields(reply, backend_->policy, call_, ticket_.seats(), ticket_.waited());
     }
   }
+  ticket_.describe_limits(reply);
   client_->send_head(reply);
 }
 

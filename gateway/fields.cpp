@@ -39,7 +39,7 @@ void stamp_one(http::Head& reply, const Field& ours, std::string_view other_name
       *theirs = {other_name, theirs->value};
     }
   }
-  reply.fields.push_back(ours);
+  reply.add(ours.name, ours.value, ours.id);
 }
 
 }  // namespace
@@ -70,8 +70,7 @@ void ensure_audit_id(http::Head& request, std::mt19937_64& random) {
   }
   uuid[14] = '4';  // The version and variant of a random UUID.
   uuid[19] = '8';
-  request.fields.push_back(
-      {"Audit-ID", request.keep(std::string_view{uuid.data(), uuid.size()}), Name::audit_id});
+  request.add("Audit-ID", request.keep(std::string_view{uuid.data(), uuid.size()}), Name::audit_id);
 }
 
 void vouch_for(http::Head& request, const identity::Caller& caller, const http::Peer& peer) {
@@ -91,7 +90,7 @@ void vouch_for(http::Head& request, const identity::Caller& caller, const http::
         return false;
     }
   });
-  request.fields.push_back({"X-Forwarded-For", chain, Name::x_forwarded_for});
+  request.add("X-Forwarded-For", chain, Name::x_forwarded_for);
   request.add("Via", via(request.version));
 }
 
@@ -106,9 +105,7 @@ void replace_key(http::Head& request, std::string_view authorization) {
   std::erase_if(request.fields, [](const Field& field) {
     return field.id == Name::authorization || field.id == Name::x_api_key;
   });
-  if (!authorization.empty()) {
-    request.fields.push_back({"Authorization", authorization, Name::authorization});
-  }
+  if (!authorization.empty()) request.add("Authorization", authorization, Name::authorization);
 }
 
 void keep_only_recorded_fields(http::Head& request, const policy::Backend& backend) {

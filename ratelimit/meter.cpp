@@ -46,16 +46,14 @@ Counter* Meter::find(std::string_view key, Hour period, Moment now) {
   return counter;
 }
 
-bool Meter::prefetch(std::string_view key) {
+std::span<const Counter> Meter::uncached_places(std::string_view key) {
   constexpr std::size_t cached_bytes = std::size_t{8} << 20U;
-  if (shards_.front().places.size() * shard_count * sizeof(Counter) < cached_bytes) return false;
+  constexpr std::size_t usual_search = 4;
+  if (shards_.front().places.size() * shard_count * sizeof(Counter) < cached_bytes) [[likely]]
+    return {};
   const auto [shard, hash] = locate(key, 0);
-  // Most searches end within four places.
-  const std::size_t home = shard.home_of(hash);
-  for (std::size_t at = home; at < std::min(home + 4, shard.places.size()); ++at) {
-    __builtin_prefetch(&shard.places[at]);
-  }
-  return true;
+  const auto rest = std::span{shard.places}.subspan(shard.home_of(hash));
+  return rest.first(std::min(usual_search, rest.size()));
 }
 
 [[gnu::noinline]] void Meter::mark_changed(Counter& counter) {

@@ -11,6 +11,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -48,9 +49,9 @@ class Meter {
   // and there is no room, or its period is long over. `period` is 0 unless the rule is a quota.
   [[nodiscard]] Counter* find(std::string_view key, Hour period, Moment now);
 
-  // If the table has outgrown the processor's cache, starts to load what `find` will read for a
-  // key with no period, and returns true.
-  bool prefetch(std::string_view key);
+  // Where `find` will most likely read for a key with no period. Empty while the table is small
+  // enough to stay in the processor's cache.
+  [[nodiscard]] std::span<const Counter> uncached_places(std::string_view key);
 
   // Has `take_changed` report the counter, which is not forgotten until then.
   void mark_changed(Counter& counter);

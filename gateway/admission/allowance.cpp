@@ -1,12 +1,31 @@
 #include "gateway/admission/allowance.hpp"
 
-#include "gateway/policy/limits/words.hpp"
+#include "gateway/policy/limits/standing.hpp"
 #include "gateway/policy/text.hpp"
 
 namespace fairgate::admission {
+namespace {
 
 using policy::Bill;
 using policy::Ruling;
+
+class FieldsOf final : public policy::ReplyFields {
+ public:
+  explicit FieldsOf(http::Head& reply) : reply_{reply} {}
+
+  char* make_room(std::size_t bytes) override { return reply_.make_room(bytes); }
+  void add(std::string_view name, std::string_view value) override { reply_.add(name, value); }
+  void remove(std::string_view name) override {
+    std::erase_if(reply_.fields, [name](const http::Field& theirs) {
+      return same_ignoring_case(theirs.name, name);
+    });
+  }
+
+ private:
+  http::Head& reply_;
+};
+
+}  // namespace
 
 Allowance::Allowance(net::Loop& loop, Owner& owner, Books& books, store::Link& link,
                      const Bill::Order& order)
@@ -15,7 +34,7 @@ Allowance::Allowance(net::Loop& loop, Owner& owner, Books& books, store::Link& l
       books_{books},
       link_{link},
       bill_{order, loop.now()},
-      timer_{loop, [this] { on_timer(); }} {}
+      soon_{loop, [this] { on_wake(); }} {}
 
 // If the body arrives in this turn, the store is never asked.
 void Allowance::screen() {
@@ -32,7 +51,7 @@ void Allowance::request() {
 
 void Allowance::meter(std::int64_t tokens) {
   metered_ = tokens;
-  if (stage_ == Stage::running && !bill_.covers(tokens)) timer_.expire_at(loop_.now());
+  if (stage_ == Stage::running && !bill_.covers(tokens)) wake_after({});
 }
 
 // Local limits are checked before the store is asked, and taken from only after it has agreed, so
@@ -46,10 +65,22 @@ void Allowance::ask() {
   link_.ask(*this, store::Action::take);
 }
 
-// While a counter among millions comes from memory, the turn's other requests are read.
+// Counters among millions come from memory together, once the turn's requests have all been read.
 [[gnu::flatten]] Ruling Allowance::take_locally() {
-  if (!std::exchange(prefetched_, true) && bill_.prefetch()) return {Ruling::Kind::ask_again};
+  if (!std::exchange(preloaded_, true) && preload()) return Ruling{Ruling::Kind::ask_again};
   return bill_.take(decided_);
+}
+
+bool Allowance::preload() {
+  bool any = false;
+  for (const policy::Charge& charge : bill_.charges()) {
+    const auto places = charge.uncached_places();
+    if (places.empty()) [[likely]]
+      continue;
+    loop_.preload(std::as_bytes(places));
+    any = true;
+  }
+  return any;
 }
 
 bool Allowance::on_store_answer() {
@@ -76,13 +107,19 @@ void Allowance::follow(const Ruling& ruling) {
   if (stage_ == Stage::asking_more && bill_.covers(metered_)) return run();
   if (ruling.refusal) return owner_.on_limited(*ruling.refusal);
   delayed_ = delayed_ || ruling.delay > Duration{};
-  if (ruling.kind == Ruling::Kind::ask_again) return timer_.expire_after(ruling.delay);
+  if (ruling.kind == Ruling::Kind::ask_again) return wake_after(ruling.delay);
   if (ruling.delay == Duration{}) return run();
   stage_ = Stage::pacing;
-  timer_.expire_after(ruling.delay);
+  wake_after(ruling.delay);
 }
 
-void Allowance::on_timer() {
+[[gnu::noinline]] void Allowance::wake_after(Duration delay) {
+  if (delay == Duration{}) return soon_.before_writes();
+  if (!timer_) timer_ = std::make_unique<net::Timer>(loop_, [this] { on_wake(); });
+  timer_->expire_after(delay);
+}
+
+void Allowance::on_wake() {
   if (stage_ == Stage::pacing) return run();
   if (stage_ == Stage::running) {
     if (bill_.covers(metered_)) return;
@@ -99,7 +136,8 @@ void Allowance::run() {
 
 void Allowance::settle(std::optional<std::int64_t> tokens) {
   if (std::exchange(stage_, Stage::settled) == Stage::settled) return;
-  timer_.cancel();
+  if (timer_) timer_->cancel();
+  soon_.unlink();
   withdraw();
   if (!bill_.needs_settling(tokens)) return;
   if (bill_.has_global()) link_.record_end(bill_, tokens);
@@ -107,20 +145,9 @@ void Allowance::settle(std::optional<std::int64_t> tokens) {
   books_.locked([&] { bill_.settle(tokens, now); });
 }
 
-// The lists join an upstream's, and a vendor's field replaces it.
 [[gnu::flatten]] void Allowance::describe(http::Head& reply) const {
-  if (const policy::LimitLists lists{bill_, decided_}; !lists.policies().empty()) {
-    reply.add("RateLimit-Policy",
-              lists.policies_last() ? lists.policies() : reply.keep(lists.policies()));
-    reply.add_copy("RateLimit", lists.states());
-  }
-  if (!has_vendor_fields(bill_.call())) return;
-  set_vendor_fields(bill_, decided_, [&reply](std::string_view name, std::string_view value) {
-    std::erase_if(reply.fields, [name](const http::Field& theirs) {
-      return same_ignoring_case(theirs.name, name);
-    });
-    reply.add_copy(name, value);
-  });
+  FieldsOf fields{reply};
+  describe_standing(bill_, decided_, fields);
 }
 
 policy::Clocks Allowance::clocks() const {

@@ -2,6 +2,8 @@
 // the waits that the Bill asks for, on the request's own thread.
 #pragma once
 
+#include <memory>
+
 #include "gateway/admission/books.hpp"
 #include "gateway/http/head.hpp"
 #include "gateway/net/loop.hpp"
@@ -42,11 +44,13 @@ class Allowance final : store::Link::Asker {
 
   void ask();
   [[nodiscard]] policy::Ruling take_locally();
+  [[nodiscard]] bool preload();  // False if there is no need.
   [[nodiscard]] policy::Bill& bill() override { return bill_; }
   bool on_store_answer() override;
   void on_store_away() override;
   void follow(const policy::Ruling& ruling);
-  void on_timer();
+  void wake_after(Duration delay);
+  void on_wake();
   void run();
   [[nodiscard]] policy::Clocks clocks() const;
 
@@ -55,11 +59,12 @@ class Allowance final : store::Link::Asker {
   Books& books_;
   store::Link& link_;
   policy::Bill bill_;
-  net::Timer timer_;
+  net::Deferred soon_;
+  std::unique_ptr<net::Timer> timer_;  // Few calls ever wait.
   policy::Clocks decided_;
   std::int64_t metered_ = 0;
   Stage stage_ = Stage::screening;
-  bool prefetched_ = false;
+  bool preloaded_ = false;
   bool delayed_ = false;
 };
 

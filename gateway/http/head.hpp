@@ -69,9 +69,17 @@ class Head final : public apf::Headers {
   ~Head() = default;
 
   [[nodiscard]] std::string_view keep(std::string_view text) { return text_.keep(text); }
+  [[nodiscard]] char* make_room(std::size_t bytes) { return text_.make_room(bytes); }
   [[nodiscard]] Field keep(const Field& field);
   [[nodiscard]] std::unique_ptr<Head> copy() const;
-  void add(std::string_view name, std::string_view value) { fields.push_back({name, value}); }
+  // Built in place: a copy of what has just been written waits for those writes.
+  Field& add(std::string_view name, std::string_view value, Name id = Name::other) {
+    Field& field = fields.emplace_back();
+    field.name = name;
+    field.value = value;
+    field.id = id;
+    return field;
+  }
   void add_copy(std::string_view name, std::string_view value) { add(name, keep(value)); }
   [[nodiscard]] Field* find(Name id);
   [[nodiscard]] const Field* find(Name id) const { return const_cast<Head*>(this)->find(id); }

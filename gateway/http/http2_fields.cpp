@@ -74,7 +74,7 @@ void Http2Reader::take_authority(std::string_view value) {
 std::optional<Fault> Http2Reader::finish(bool ends_stream) {
   if (fault_ || trailers_) return fault_;
   if (!cookie_.empty()) {
-    head_->fields.push_back({"cookie", head_->keep(std::exchange(cookie_, {})), Name::cookie});
+    head_->add("cookie", head_->keep(std::exchange(cookie_, {})), Name::cookie);
   }
   head_->has_body = !ends_stream && head_->may_have_body();
   return check_first_line(*head_, reads_);

@@ -22,11 +22,15 @@ class TextStore {
     }
   }
 
+  [[nodiscard]] char* make_room(std::size_t bytes) {
+    if (bytes > room_.size()) [[unlikely]]
+      add_block(bytes + spare_bytes);
+    return std::exchange(room_, room_.subspan(bytes)).data();
+  }
+
   [[nodiscard]] std::string_view keep(std::string_view text) {
-    if (text.size() > room_.size()) add_block(text.size() + spare_bytes);
-    const std::string_view copy{room_.data(), text.copy(room_.data(), text.size())};
-    room_ = room_.subspan(text.size());
-    return copy;
+    char* const copy = make_room(text.size());
+    return {copy, text.copy(copy, text.size())};
   }
 
  private:

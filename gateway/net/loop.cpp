@@ -10,6 +10,8 @@
 #include <thread>
 #include <utility>
 
+#include "gateway/net/prefetch.hpp"
+
 namespace fairgate::net {
 namespace {
 
@@ -49,6 +51,10 @@ void Timer::expire_at(Instant deadline) {
 }
 
 void Timer::expire_after(Duration delay) { expire_at(loop_.now() + delay); }
+
+void Deferred::before_writes() {
+  if (!is_linked()) loop_.before_writes_.push_back(*this);
+}
 
 void Deferred::this_turn() {
   if (!is_linked()) loop_.this_turn_.push_back(*this);
@@ -184,7 +190,7 @@ std::chrono::system_clock::time_point Loop::wall_time() {
 }
 
 int Loop::wait_milliseconds() const {
-  if (!next_turn_.empty() || !this_turn_.empty()) return 0;
+  if (!next_turn_.empty() || !this_turn_.empty() || !before_writes_.empty()) return 0;
   if (timers_.empty()) return -1;
   const Duration wait = std::clamp<Duration>(timers_.begin()->filed_at_ - now_, 0s, 1h);
   return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(wait).count());
@@ -216,9 +222,11 @@ void Loop::run_posts() {
 void Loop::finish_turn() {
   for (;;) {
     if (has_posts_.load(std::memory_order_relaxed)) run_posts();
-    if (!this_turn_.empty()) {
-      Deferred& deferred = this_turn_.front();
-      this_turn_.pop_front();
+    for (const auto memory : to_preload_) prefetch(memory.data(), memory.size());
+    to_preload_.clear();
+    if (List<Deferred>& due = before_writes_.empty() ? this_turn_ : before_writes_; !due.empty()) {
+      Deferred& deferred = due.front();
+      due.pop_front();
       deferred.work_();
     } else if (!disposed_.empty()) {
       delete &disposed_.front();

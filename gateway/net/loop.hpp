@@ -14,6 +14,7 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -64,6 +65,7 @@ class Timer
 class Deferred : public ListHook<> {
  public:
   Deferred(Loop& loop, Callback work) : loop_{loop}, work_{work} {}
+  void before_writes();  // In this turn, ahead of all that asked for `this_turn`.
   void this_turn();
   void next_turn();  // After others' readiness has been served.
 
@@ -140,6 +142,10 @@ class Loop {
   void post(std::function<void()> work);
   void run_at(Instant when, std::function<void()> work);
 
+  // Has the memory loaded for the work that is deferred `before_writes`. It may be freed meanwhile.
+  // A load from a page that is new to the processor stalls it, and many together little longer.
+  void preload(std::span<const std::byte> memory) { to_preload_.push_back(memory); }
+
   // The next turn begins no sooner than `period` after this one did, unless work is left over.
   void hold_next_turn(Duration period) { period_ = period; }
 
@@ -180,6 +186,8 @@ class Loop {
   std::vector<char> early_buffer_;
 
   boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
+  std::vector<std::span<const std::byte>> to_preload_;
+  List<Deferred> before_writes_;
   List<Deferred> this_turn_;
   List<Deferred> next_turn_;
   List<Resident, Resident> residents_;

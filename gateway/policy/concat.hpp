@@ -15,10 +15,11 @@ inline std::string_view as_text(std::string_view text) { return text; }
 inline fmt::format_int as_text(std::integral auto number) { return fmt::format_int{number}; }
 
 [[gnu::always_inline]] inline void append(auto& out, const auto&... texts) {
-  std::size_t at = out.size();
-  out.resize((at + ... + texts.size()));
-  const auto copy = [&out, &at](const auto& text) __attribute__((always_inline)) {
-    if (text.size() > 0) std::memcpy(out.data() + at, text.data(), text.size());
+  const std::size_t before = out.size();
+  out.resize((before + ... + texts.size()));
+  char* at = out.data() + before;
+  const auto copy = [&at](const auto& text) __attribute__((always_inline)) {
+    if (text.size() > 0) std::memcpy(at, text.data(), text.size());
     at += text.size();
   };
   (copy(texts), ...);

@@ -26,16 +26,16 @@ std::string random_name() {
 
 // A bucket is spent at once; slots and quotas are held until the request ends.
 Entry entry_for(const Charge& charge, double amount) {
-  const bool bucket = charge.measure->is(Kind::bucket);
-  return {.counter = {charge.measure, charge.period, std::string{charge.key}},
+  const bool bucket = charge.measure.is(Kind::bucket);
+  return {.counter = {charge.limit.share(charge.measure), charge.period, std::string{charge.key}},
           .held = bucket ? 0 : amount,
           .spent = bucket ? amount : 0,
           .ceiling = charge.ceiling,
-          .shadow = charge.limit.settings.shadow};
+          .shadow = charge.measure.shadow};
 }
 
 bool is_for_store(const Charge& charge) {
-  return charge.measure->global && (charge.amount > 0 || charge.measure->of_tokens);
+  return charge.measure.global && (charge.amount > 0 || charge.measure.of_tokens);
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ void Link::ask(Asker& asker, Action action) {
 
 void Link::record_grant(const policy::Bill& bill) {
   for (const Charge& charge : bill.charges()) {
-    if (!charge.measure->global || charge.granted == 0) continue;
+    if (!charge.measure.global || charge.granted == 0) continue;
     const Entry entry = entry_for(charge, charge.granted);
     arrears_.add(entry.counter, entry.held, entry.spent);
   }
@@ -96,7 +96,7 @@ void Link::record_grant(const policy::Bill& bill) {
 
 void Link::record_end(const policy::Bill& bill, std::optional<std::int64_t> tokens) {
   for (const Charge& charge : bill.charges()) {
-    if (!charge.measure->global) continue;
+    if (!charge.measure.global) continue;
     const Entry undo = entry_for(charge, -charge.taken);
     const double spent = undo.spent + charge.final_amount(tokens);
     if (undo.held != 0 || spent != 0) arrears_.add(undo.counter, undo.held, spent);

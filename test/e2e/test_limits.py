@@ -6,6 +6,7 @@ import json
 import resource
 import sqlite3
 import time
+from collections import Counter
 
 import pytest
 
@@ -14,6 +15,7 @@ from harness.gateway import fairgate, serve_arguments, write_objects
 from harness.limits import Clock, at_once, crash, hourly, limit, monthly, reload, statuses, used
 from harness.objects import TRUST_LOOPBACK, backend, caller, level, schema, settings
 from harness.waiting import wait_for
+from harness.wire import pairs
 
 EVENTS = "/api/v1/namespaces/default/events"
 ALICE = caller("alice")
@@ -39,6 +41,28 @@ def test_of_200_requests_at_once_on_4_threads_exactly_25_pass(serve, upstream, b
     assert at_once([gateway], 200) == {200: 25, 429: 175}
     assert len(upstream.calls) == 25
     assert gateway.metrics().total("fairgate_limit_refused_requests_total", limit="limit") == 175
+
+
+@pytest.mark.slow
+def test_a_limit_is_as_exact_among_more_keys_than_a_cache_holds(serve, upstream, basis):
+    """From some 90,000 keys on, a request's counter is read later in the worker's turn."""
+    quick_origin = serve(settings(), basis[1], limit(deny=True))
+    daily = limit(per=["header:X-Tenant"], requests={"limit": 1, "period": "24h", "burst": 25})
+    objects = basis[0], backend(quick_origin.url, protocol="kubernetes"), daily
+    gateway = serve(*objects, "--threads", "4")
+    clients = [gateway.connect() for _ in range(200)]
+
+    def ask(tenants):
+        for client, tenant in zip(clients, tenants, strict=True):
+            client.start("GET", "/", [*pairs(ALICE), ("X-Tenant", str(tenant))])
+        return Counter(client.reply().status for client in clients)
+
+    keys = 110_000
+    for first in range(0, keys, len(clients)):
+        assert ask(range(first, first + len(clients))) == {403: 200}
+    assert gateway.metrics().total("fairgate_limit_keys") == keys
+    assert ask(["new"] * 200) == {403: 25, 429: 175}
+    assert ask([0, keys - 1] * 100) == {403: 48, 429: 152}
 
 
 def test_replies_say_what_is_left_and_a_refusal_when_to_return(serve, upstream, basis, scope):

@@ -1,11 +1,14 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <deque>
 #include <map>
 
 #include "gateway/policy/explanation.hpp"
 #include "gateway/policy/limits/bill.hpp"
 #include "gateway/policy/limits/match.hpp"
+#include "gateway/policy/limits/standing.hpp"
 #include "gateway/policy/limits/usage.hpp"
-#include "gateway/policy/limits/words.hpp"
 #include "test/config/loading.hpp"
 
 namespace fairgate::policy {
@@ -24,6 +27,18 @@ config::Config load(const std::string& text, const std::string& backend = "proto
       own("Gateway", gateway) + own("Backend", backend + ", servers: ['http://127.0.0.1:1']") +
       text));
 }
+
+// Its room is exactly as large as was asked for, so that a sanitizer sees any write past it.
+struct Fields final : ReplyFields {
+  char* make_room(std::size_t bytes) override { return rooms.emplace_back(bytes).data(); }
+  void add(std::string_view name, std::string_view value) override {
+    CHECK(found.emplace(name, value).second);
+  }
+  void remove(std::string_view name) override { found.erase(std::string{name}); }
+
+  std::deque<std::vector<char>> rooms;
+  std::map<std::string, std::string> found;
+};
 
 // Decides calls on a clock that starts at noon, UTC.
 class Desk {
@@ -67,16 +82,9 @@ class Desk {
   }
 
   std::map<std::string, std::string> fields(Visit& visit) const {
-    std::map<std::string, std::string> found;
-    if (const LimitLists lists{visit.bill(), now()}; !lists.policies().empty()) {
-      found["RateLimit-Policy"] = lists.policies();
-      found["RateLimit"] = lists.states();
-    }
-    if (!has_vendor_fields(visit.bill().call())) return found;
-    set_vendor_fields(visit.bill(), now(), [&](std::string_view name, std::string_view value) {
-      found[std::string{name}] = value;
-    });
-    return found;
+    Fields fields;
+    describe_standing(visit.bill(), now(), fields);
+    return fields.found;
   }
 
   [[nodiscard]] Clocks now() const {
@@ -135,9 +143,8 @@ TEST_CASE("a limit that names two of a caller's groups is charged once") {
 TEST_CASE("different values make different keys, of bounded length") {
   const auto key_of = [](const std::string& user, const std::string& model) {
     using Kind = apf::Dimension::Kind;
-    std::string storage;
     const config::RateLimit limit{.per = {{Kind::user}, {Kind::model}}};
-    return std::string{policy::key_of(limit, {.user = user, .model = model}, storage)};
+    return policy::key_of(limit, {.user = user, .model = model});
   };
   CHECK(key_of("alice", "llama") == "alice|llama");
   CHECK(key_of("a|b", "c") != key_of("a", "b|c"));
@@ -145,6 +152,23 @@ TEST_CASE("different values make different keys, of bounded length") {
   const std::string lengthy(5000, 'x');
   CHECK(key_of("a", lengthy + "1") != key_of("a", lengthy + "2"));
   CHECK(key_of("a", lengthy).size() == max_key_bytes);
+}
+
+TEST_CASE("a key that the request holds is the one that would be built") {
+  using Kind = apf::Dimension::Kind;
+  const std::string text =
+      GENERATE(as<std::string>{}, "", "a|b\\", "system:anonymous", std::string(max_key_bytes, 'x'),
+               std::string(max_key_bytes + 1, 'x'));
+  const apf::Request request{.user = text, .address = "192.0.2.7", .model = text};
+  int held = 0;
+  for (const std::vector<apf::Dimension>& per : std::vector<std::vector<apf::Dimension>>{
+           {}, {{Kind::user}}, {{Kind::model}}, {{Kind::address}}, {{Kind::user}, {Kind::model}}}) {
+    const std::string built = key_of({.per = per}, request);
+    const auto plain = plain_key_of(per, request);
+    CHECK(plain.value_or(built) == built);
+    held += plain ? 1 : 0;
+  }
+  CHECK(held >= 2);
 }
 
 TEST_CASE("the longest wait refuses, and waiting that long is enough") {
@@ -246,6 +270,40 @@ TEST_CASE("each inference API gets its own fields, of the scarcest limit") {
   CHECK(fields["anthropic-ratelimit-tokens-remaining"] == "570");
   CHECK(fields["anthropic-ratelimit-tokens-reset"] == "2024-10-04T12:00:03Z");
   CHECK_FALSE(fields.contains("x-ratelimit-limit-requests"));
+}
+
+TEST_CASE("the lists have an item for each count of requests, however many and long") {
+  const std::string spec =
+      "requests: {limit: 1, period: 24h, burst: 2000000000}, concurrency: 3, "
+      "tokens: {limit: 9, period: 1s}, quota: {requests: 1000000000000000, period: day}";
+  const int count = GENERATE(1, 2, 40);
+  std::string limits = limit("requests: {limit: 1, period: 1s}, shadow: true", "hidden");
+  std::vector<std::string> policies;
+  std::vector<std::string> states;
+  for (int i = 0; i < count; ++i) {
+    const std::string name = fmt::format("{:02}{}", i, std::string(60, 'n'));
+    limits += limit(spec, name);
+    policies.push_back(fmt::format(R"("{0}";q=1;w=86400, )"
+                                   R"("{0}/concurrency";q=3;qu="concurrent-requests", )"
+                                   R"("{0}/quota.requests";q=1000000000000000;w=86400)",
+                                   name));
+    states.push_back(fmt::format(R"("{0}";r=1999999999;t=86400, "{0}/concurrency";r=2, )"
+                                 R"("{0}/quota.requests";r=999999999999999;t=43200)",
+                                 name));
+  }
+  Desk desk{load(limits)};
+  auto fields = desk.fields(desk.ask(TokenDemand{1, 1}));
+  CHECK(fields["RateLimit-Policy"] == fmt::to_string(fmt::join(policies, ", ")));
+  CHECK(fields["RateLimit"] == fmt::to_string(fmt::join(states, ", ")));
+}
+
+TEST_CASE("a period that has ended since the call was counted has no time left") {
+  Desk desk{load(limit("quota: {requests: 5, period: day}"))};
+  auto& visit = desk.ask(TokenDemand{1, 1});
+  desk.elapsed = 12h + 5s;
+  auto fields = desk.fields(visit);
+  CHECK(fields["RateLimit"] == R"("main";r=4;t=0)");
+  CHECK(fields["x-ratelimit-reset-requests"] == "0s");
 }
 
 TEST_CASE("without the store a replica has its share, and at least one slot") {

@@ -84,6 +84,23 @@ TEST_CASE("a flood of keys is turned away, and frees nobody") {
   CHECK(take(meter, "newcomer", after(61min)));
 }
 
+TEST_CASE("a large table says where it will look, and a small one has no need to") {
+  Meter meter{{Rule::Kind::bucket, 1, 1.0 / 3600}, 1};
+  constexpr int keys = 120'000;
+  for (int i = 0; i < keys; ++i) {
+    take(meter, std::to_string(i), start);
+    if (i == 10'000) CHECK(meter.uncached_places("1").empty());
+  }
+  int foreseen = 0;
+  for (int i = 0; i < keys; i += 100) {
+    const Counter* found = meter.find(std::to_string(i), 0, start);
+    for (const Counter& place : meter.uncached_places(std::to_string(i))) {
+      foreseen += &place == found ? 1 : 0;
+    }
+  }
+  CHECK(foreseen > keys / 100 * 8 / 10);
+}
+
 TEST_CASE("a new rate counts from the edit") {
   Meter meter{{Rule::Kind::bucket, 10, 1}, 1};
   meter.find("alice", 0, start)->used = 10;

@@ -14,20 +14,26 @@ using Kind = ratelimit::Rule::Kind;
 constexpr Duration slot_poll_interval = 20ms;
 
 ratelimit::Counter* counter_of(const Charge& charge, const Clocks& now) {
-  return charge.measure->meter->find(charge.key, charge.period.first, charge.measure->moment(now));
+  return charge.measure.meter->find(charge.key, charge.period.first, charge.measure.moment(now));
 }
 
 void add(const Charge& charge, ratelimit::Counter& counter, double amount) {
   counter.used = std::max(0.0, counter.used + amount);
-  if (charge.measure->durable) charge.measure->meter->mark_changed(counter);
+  if (charge.measure.durable) charge.measure.meter->mark_changed(counter);
+}
+
+[[gnu::noinline]] Ruling refuse(const Limit& limit, Refusal refusal) {
+  ++limit.tally->refused;
+  refusal.limit = limit.settings.name;
+  return Ruling{std::move(refusal)};
 }
 
 }  // namespace
 
 double Charge::final_amount(std::optional<std::int64_t> tokens) const {
-  if (!tokens || measure->is(Kind::slots)) return 0;
-  const bool passed_over = taken == 0 && limit.settings.shadow;
-  return measure->of_tokens && !passed_over ? static_cast<double>(*tokens) : taken;
+  if (!tokens || measure.is(Kind::slots)) return 0;
+  const bool passed_over = taken == 0 && measure.shadow;
+  return measure.of_tokens && !passed_over ? static_cast<double>(*tokens) : taken;
 }
 
 Bill::Bill(const Order& order, Instant now)
@@ -50,16 +56,15 @@ Bill::Bill(const Order& order, Instant now)
 }
 
 void Bill::add_charges(const Limit& limit, bool with_tokens) {
-  const config::RateLimit& settings = limit.settings;
-  if (settings.shadow || settings.deny || call_.demand) watchful_.push_back(&limit);
-  std::string storage;
-  std::string_view key = key_of(settings, call_.request, storage);
-  if (!storage.empty()) [[unlikely]]
-    key = keys_.emplace_front(std::move(storage));
+  if (!limit.plain) [[unlikely]]
+    watchful_.push_back(&limit);
+  const auto plain = plain_key_of({limit.per.data(), limit.per.size()}, call_.request);
+  const std::string_view key =
+      plain ? *plain : keys_.emplace_front(key_of(limit.settings, call_.request));
 
   for (const auto& measure : limit.measures) {
     if (measure->of_tokens && !with_tokens) continue;
-    charges_.push_back({.limit = limit, .measure = measure, .key = key, .amount = 1});
+    charges_.emplace_back(limit, *measure, key);
     has_global_ |= measure->global;
     if (measure->of_tokens) reserved_ = 0;
   }
@@ -68,7 +73,7 @@ void Bill::add_charges(const Limit& limit, bool with_tokens) {
 [[gnu::noinline]] void Bill::ask_for_tokens(std::int64_t tokens) {
   asked_ = tokens;
   for (Charge& charge : charges_) {
-    const Measure& measure = *charge.measure;
+    const Measure& measure = charge.measure;
     if (!measure.of_tokens) continue;
     charge.amount = static_cast<double>(tokens);
     if (measure.is(Kind::bucket) && !running_) {
@@ -83,15 +88,6 @@ void Bill::ask_for_more(std::int64_t tokens) {
   ask_for_tokens(needed_ + weigh({.output = unbounded_output_step * sequences}, cost_));
 }
 
-bool Bill::prefetch() const {
-  bool any = false;
-  for (const Charge& charge : charges_) {
-    if (charge.measure->is(Kind::quota)) continue;  // Its period is not known yet.
-    any |= charge.measure->meter->prefetch(charge.key);
-  }
-  return any;
-}
-
 Ruling Bill::check(const Clocks& now, bool heard) {
   return judge(now, heard ? std::optional{Source::store} : std::nullopt);
 }
@@ -100,7 +96,7 @@ Ruling Bill::take(const Clocks& now, Source source) {
   Ruling ruling = judge(now, source);
   if (ruling.kind != Ruling::Kind::granted) [[unlikely]]
     return ruling;
-  if (!running_) {
+  if (!watchful_.empty()) [[unlikely]] {
     ruling.delay = pace();
     count_shadow_hits();
     watchful_ = std::vector<const Limit*>{};
@@ -112,7 +108,7 @@ Ruling Bill::take(const Clocks& now, Source source) {
     charge.taken += amount;
     if (charge.counter == nullptr) continue;
     // The local count of global slots is always of this replica's share, ready for an outage.
-    const bool own_slots = charge.measure->global && charge.measure->is(Kind::slots);
+    const bool own_slots = charge.measure.global && charge.measure.is(Kind::slots);
     const double weighed = amount * (own_slots ? replicas_ : charge.weight);
     charge.counted += weighed;
     add(charge, *charge.counter, weighed);
@@ -124,13 +120,13 @@ Ruling Bill::take(const Clocks& now, Source source) {
 
 bool Bill::is_paid() const {
   return std::ranges::all_of(charges_, [](const Charge& charge) {
-    return charge.measure->is(Kind::bucket) && !charge.measure->of_tokens;
+    return charge.measure.is(Kind::bucket) && !charge.measure.of_tokens;
   });
 }
 
 bool Bill::needs_settling(std::optional<std::int64_t> tokens) const {
   return running_ && std::ranges::any_of(charges_, [tokens](const Charge& charge) {
-           return charge.final_amount(tokens) != charge.taken || charge.measure->is(Kind::quota);
+           return charge.final_amount(tokens) != charge.taken || charge.measure.is(Kind::quota);
          });
 }
 
@@ -142,13 +138,15 @@ void Bill::settle(std::optional<std::int64_t> tokens, const Clocks& now) {
     if (counter == nullptr) continue;
     const double weight = charge.taken > 0 ? charge.counted / charge.taken : 1;
     add(charge, *counter, final_amount * weight - charge.counted);
-    if (!charge.measure->global) counter->settled += final_amount;
+    if (!charge.measure.global) counter->settled += final_amount;
   }
 }
 
-void Bill::read_counters(const Clocks& now, std::optional<Source> source) {
+// True if there is room in all of them.
+bool Bill::read_counters(const Clocks& now, std::optional<Source> source) {
+  bool all_fit = true;
   for (Charge& charge : charges_) {
-    const Measure& measure = *charge.measure;
+    const Measure& measure = charge.measure;
     if (running_ && !measure.of_tokens) continue;
     const bool heard = measure.global && source == Source::store;
     if (measure.is(Kind::quota) && !running_ && !heard) [[unlikely]] {
@@ -156,7 +154,7 @@ void Bill::read_counters(const Clocks& now, std::optional<Source> source) {
     }
     charge.weight = measure.global && source == Source::own_share ? replicas_ : 1;
     // A running stream goes into debt rather than wait for a bucket.
-    const Duration patience = running_ ? Duration::max() : charge.limit.settings.max_wait;
+    const Duration patience = running_ ? Duration::max() : charge.measure.max_wait;
     charge.ceiling = measure.rule.ceiling(charge.amount * charge.weight, patience);
 
     ratelimit::Counter* counter = charge.counter = counter_of(charge, now);
@@ -167,36 +165,35 @@ void Bill::read_counters(const Clocks& now, std::optional<Source> source) {
     } else if (!measure.is(Kind::slots) && charge.used != Charge::no_room) {
       counter->used = charge.used;
     }
+    all_fit &= charge.fits();
   }
+  return all_fit;
+}
+
+Ruling Bill::judge(const Clocks& now, std::optional<Source> source) {
+  for (const Limit* limit : watchful_) [[unlikely]] {
+    if (limit->settings.shadow) continue;
+    if (Verdict refusal = forbid(*limit)) return refuse(*limit, std::move(*refusal));
+  }
+  if (read_counters(now, source) && source != Source::nobody) [[likely]]
+    return Ruling{};
+  return judge_shortfall(now, source);
 }
 
 // Of several limits that are short, the one with the longest wait refuses, so that the wait is
 // true.
-Ruling Bill::judge(const Clocks& now, std::optional<Source> source) {
-  const auto refuse = [](const Limit& limit, Refusal refusal) {
-    ++limit.tally->refused;
-    refusal.limit = limit.settings.name;
-    return Ruling{.kind = Ruling::Kind::refused, .refusal = std::move(refusal)};
-  };
-  for (const Limit* limit : watchful_) {
-    if (limit->settings.shadow) continue;
-    if (Verdict refusal = forbid(*limit)) return refuse(*limit, std::move(*refusal));
-  }
-
-  read_counters(now, source);
+[[gnu::noinline]] Ruling Bill::judge_shortfall(const Clocks& now, std::optional<Source> source) {
   const Charge* worst = nullptr;
   Duration longest{};
   for (const Charge& charge : charges_) {
-    const bool global = charge.measure->global;
-    if (charge.limit.settings.shadow || (running_ && !charge.measure->of_tokens)) continue;
+    const bool global = charge.measure.global;
+    if (charge.measure.shadow || (running_ && !charge.measure.of_tokens)) continue;
     if (global && source == Source::nobody) return refuse(charge.limit, store_away(charge));
-    if (charge.fits()) [[likely]]
-      continue;
+    if (charge.fits()) continue;
     const Duration wait = wait_for(charge, now).value_or(Duration::max());
     if (worst == nullptr || wait > longest) std::tie(worst, longest) = std::pair{&charge, wait};
   }
-  if (worst == nullptr) [[likely]]
-    return {};
+  if (worst == nullptr) return Ruling{};
   if (auto ruling = try_otherwise(*worst, now.steady)) return std::move(*ruling);
   return refuse(worst->limit, running_ ? stream_exhausted(*worst, now) : exhausted(*worst, now));
 }
@@ -204,7 +201,6 @@ Ruling Bill::judge(const Clocks& now, std::optional<Source> source) {
 // What no amount of waiting would let through.
 [[gnu::noinline]] Verdict Bill::forbid(const Limit& limit) const {
   const config::RateLimit& settings = limit.settings;
-  if (running_) return std::nullopt;
   if (settings.deny) return denied(settings, call_);
   if (!call_.demand) return std::nullopt;
   const std::int64_t input = call_.demand->input;
@@ -222,28 +218,27 @@ Ruling Bill::judge(const Clocks& now, std::optional<Source> source) {
 [[gnu::noinline]] std::optional<Ruling> Bill::try_otherwise(const Charge& short_of, Instant now) {
   if (running_) {
     const std::int64_t left =
-        short_of.measure->rule.left(short_of.used) / static_cast<std::int64_t>(short_of.weight);
+        short_of.measure.rule.left(short_of.used) / static_cast<std::int64_t>(short_of.weight);
     if (left < needed_ || left >= asked_) return std::nullopt;
     ask_for_tokens(left);
     return Ruling{Ruling::Kind::ask_again};
   }
   Duration patience = slot_poll_interval;
   for (const Charge& charge : charges_) {
-    if (charge.fits() || charge.limit.settings.shadow) continue;
-    if (!charge.measure->is(Kind::slots)) return std::nullopt;
-    patience = std::min(patience, began_ + charge.limit.settings.max_wait - now);
+    if (charge.fits() || charge.measure.shadow) continue;
+    if (!charge.measure.is(Kind::slots)) return std::nullopt;
+    patience = std::min(patience, began_ + charge.measure.max_wait - now);
   }
   if (patience <= Duration{}) return std::nullopt;
   return Ruling{Ruling::Kind::ask_again, patience};
 }
 
-Duration Bill::pace() {
+[[gnu::noinline]] Duration Bill::pace() {
   Duration longest{};
   LimitTally* slowest = nullptr;
   for (const Charge& charge : charges_) {
-    const config::RateLimit& settings = charge.limit.settings;
-    const bool paces = settings.max_wait > Duration{} && !settings.shadow;
-    if (!paces || !charge.measure->is(Kind::bucket)) continue;
+    const bool paces = charge.measure.max_wait > Duration{} && !charge.measure.shadow;
+    if (!paces || !charge.measure.is(Kind::bucket)) continue;
     const Duration wait = charge.time_to_drain();
     if (wait > longest) std::tie(longest, slowest) = std::pair{wait, charge.limit.tally.get()};
   }
@@ -251,7 +246,7 @@ Duration Bill::pace() {
   return longest;
 }
 
-void Bill::count_shadow_hits() {
+[[gnu::noinline]] void Bill::count_shadow_hits() {
   for (const Limit* limit : watchful_) {
     if (!limit->settings.shadow) continue;
     const auto is_short = [limit](const Charge& c) { return &c.limit == limit && !c.fits(); };

@@ -8,6 +8,7 @@
 
 #include <boost/container/small_vector.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <forward_list>
 #include <limits>
@@ -15,6 +16,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "gateway/policy/limits/limits.hpp"
@@ -28,14 +30,17 @@ struct Charge {
   static constexpr double no_room = std::numeric_limits<double>::infinity();
   static constexpr double unknown = -no_room;
 
+  Charge(const Limit& owner, const Measure& counted_by, std::string_view counted_for)
+      : limit{owner}, measure{counted_by}, key{counted_for} {}
+
   const Limit& limit;
-  const std::shared_ptr<const Measure>& measure;
+  const Measure& measure;
   std::string_view key;
   ratelimit::Span period;  // Of a quota.
 
   ratelimit::Counter* counter = nullptr;  // As last read. Valid only until the unlock.
 
-  double amount = 0;      // What is asked for now.
+  double amount = 1;      // What is asked for now.
   double weight = 1;      // How many times that counts against `used`.
   double ceiling = 0;     // The most that may be in use for that to be granted.
   double used = unknown;  // What was in use before.
@@ -44,12 +49,27 @@ struct Charge {
   double counted = 0;     // What the local counter was charged for that.
 
   [[nodiscard]] bool fits() const { return used <= ceiling; }
+  // How the counter stands once the call has had what it was granted.
+  [[nodiscard]] double used_now() const { return used + granted * weight; }
+  [[nodiscard]] std::int64_t left() const {
+    const std::int64_t whole = measure.rule.left(used_now());
+    return weight == 1 ? whole : whole / static_cast<std::int64_t>(weight);
+  }
+  // Zero if the period has ended since the call was counted in it.
+  [[nodiscard]] Duration rest_of_period(const Clocks& now) const {
+    return std::max<Duration>(ratelimit::start_of(period.end) - measure.moment(now).wall, {});
+  }
+  // Empty for a quota, whose period is not known before it is read.
+  [[nodiscard]] std::span<const ratelimit::Counter> uncached_places() const {
+    if (measure.is(ratelimit::Rule::Kind::quota)) return {};
+    return measure.meter->uncached_places(key);
+  }
   [[nodiscard]] Duration time_to_drain() const {
-    return measure->rule.time_to_drain(used, measure->rule.ceiling(amount * weight));
+    return measure.rule.time_to_drain(used, measure.rule.ceiling(amount * weight));
   }
   // A shadow limit counts what is past it too, except in a bucket, which would never recover.
   [[nodiscard]] bool counts_anyway() const {
-    return limit.settings.shadow && !measure->is(ratelimit::Rule::Kind::bucket);
+    return measure.shadow && !measure.is(ratelimit::Rule::Kind::bucket);
   }
   // What stays charged for a call that used so many tokens, or was never forwarded.
   [[nodiscard]] double final_amount(std::optional<std::int64_t> tokens) const;
@@ -61,7 +81,11 @@ struct Ruling {
     ask_again,  // After `delay`. Nothing was taken.
     refused,
   };
-  Kind kind = Kind::granted;
+  // Not an aggregate, whose every instance would first be filled with zeroes.
+  explicit Ruling(Kind given = Kind::granted, Duration wait = {}) : kind{given}, delay{wait} {}
+  explicit Ruling(Refusal reason) : kind{Kind::refused}, refusal{std::move(reason)} {}
+
+  Kind kind;
   Duration delay{};
   Verdict refusal;
 };
@@ -96,9 +120,6 @@ class Bill {
   }
   [[nodiscard]] const Call& call() const { return call_; }
 
-  // Starts to load the counters that are unlikely to be in the processor's cache. True if there
-  // are any, so that the caller does well to turn to other work before it takes.
-  [[nodiscard]] bool prefetch() const;
   // Takes nothing. Global limits have a say only if the store has been `heard`.
   [[nodiscard]] Ruling check(const Clocks& now, bool heard = false);
   [[nodiscard]] Ruling take(const Clocks& now, Source source = Source::own_share);
@@ -115,14 +136,15 @@ class Bill {
  private:
   void add_charges(const Limit& limit, bool with_tokens);
   void ask_for_tokens(std::int64_t tokens);
-  void read_counters(const Clocks& now, std::optional<Source> source);
+  [[nodiscard]] bool read_counters(const Clocks& now, std::optional<Source> source);
   [[nodiscard]] Ruling judge(const Clocks& now, std::optional<Source> source);
+  [[nodiscard]] Ruling judge_shortfall(const Clocks& now, std::optional<Source> source);
   [[nodiscard]] Verdict forbid(const Limit& limit) const;
   [[nodiscard]] std::optional<Ruling> try_otherwise(const Charge& short_of, Instant now);
   [[nodiscard]] Duration pace();
   void count_shadow_hits();
 
-  std::vector<const Limit*> watchful_;  // Until it runs: limits that are shadows, or may forbid it.
+  std::vector<const Limit*> watchful_;   // Until it runs: the limits that are not plain.
   std::forward_list<std::string> keys_;  // Those that the call does not hold.
   boost::container::small_vector<Charge, 1> charges_;
   const config::TokenCost& cost_;

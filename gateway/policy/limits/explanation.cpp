@@ -18,8 +18,7 @@ std::string describe(const config::RateLimit& limit, const Call& call) {
                         topic == "shadow" ? "," : "", phrase);
   }
   if (limit.per.empty() || limit.deny) return text;
-  std::string storage;
-  return text + "; this request's key is " + config::quote(key_of(limit, call.request, storage));
+  return text + "; this request's key is " + config::quote(key_of(limit, call.request));
 }
 
 }  // namespace

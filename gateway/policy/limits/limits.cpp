@@ -83,9 +83,14 @@ Limit prepare(const RateLimit& settings, const Limit* previous, const Limits::Op
   Limit limit{.settings = settings,
               .depends_on_model = depends_on_model(settings),
               .matches_all = settings.match == config::RequestMatch{} && !settings.except,
+              .plain = !settings.shadow && settings.max_wait == Duration{} && !settings.deny &&
+                       !settings.tokens && !settings.max_input_tokens,
+              .per{settings.per.begin(), settings.per.end()},
               .tally = previous != nullptr ? previous->tally : std::make_shared<LimitTally>()};
   for (Measure& measure : measures_of(settings)) {
     measure.limit = settings.name;
+    measure.max_wait = settings.max_wait;
+    measure.shadow = settings.shadow;
     measure.global = settings.scope == RateLimit::Scope::global;
     measure.durable = options.durable && measure.is(Rule::Kind::quota);
     measure.meter = meter_for(measure, previous, options);

@@ -3,6 +3,9 @@
 // has one lock for all of those, and for every Bill's work on them.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
+
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -28,6 +31,8 @@ struct Measure {
   std::string limit;
   std::string_view field;  // `requests`, `tokens`, `concurrency`, `quota.requests`, `quota.tokens`.
   ratelimit::Rule rule;
+  Duration max_wait{};
+  bool shadow = false;
   bool of_tokens = false;
   bool global = false;
   bool durable = false;  // Its changes are collected for the disk.
@@ -54,8 +59,16 @@ struct Limit {
   const config::RateLimit& settings;
   bool depends_on_model = false;
   bool matches_all = false;
-  std::vector<std::shared_ptr<const Measure>> measures;
+  bool plain = false;  // It only counts: it is no shadow, and neither paces nor forbids.
+  // What each call reads lies here, since every pointer that it follows may miss the cache.
+  boost::container::small_vector<apf::Dimension, 1> per;
+  boost::container::small_vector<std::shared_ptr<const Measure>, 1> measures;
   std::shared_ptr<LimitTally> tally;
+
+  // One of its own, to keep past a reload.
+  [[nodiscard]] const std::shared_ptr<const Measure>& share(const Measure& measure) const {
+    return *std::ranges::find_if(measures, [&](const auto& own) { return own.get() == &measure; });
+  }
 };
 
 class Limits {

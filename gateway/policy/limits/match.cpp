@@ -74,23 +74,26 @@ bool depends_on_model(const config::RateLimit& limit) {
          std::ranges::count(limit.per, apf::Dimension::Kind::model, &apf::Dimension::kind) > 0;
 }
 
-std::string_view key_of(const config::RateLimit& limit, const apf::Request& request,
-                        std::string& storage) {
-  if (limit.per.empty()) return "";
-  if (limit.per.size() == 1) {
-    const auto plain = apf::plain_value(limit.per.front(), request);
-    if (plain && plain->size() <= max_key_bytes) return *plain;
-  }
-  storage.clear();
+std::optional<std::string_view> plain_key_of(std::span<const apf::Dimension> per,
+                                             const apf::Request& request) {
+  if (per.empty()) return "";
+  if (per.size() > 1) return std::nullopt;
+  const auto plain = apf::plain_value(per.front(), request);
+  if (!plain || plain->size() > max_key_bytes) return std::nullopt;
+  return *plain;
+}
+
+[[gnu::noinline]] std::string key_of(const config::RateLimit& limit, const apf::Request& request) {
+  std::string key;
   for (const apf::Dimension& dimension : limit.per) {
-    const std::size_t start = storage.size();
-    apf::append_value(dimension, request, storage);
+    const std::size_t start = key.size();
+    apf::append_value(dimension, request, key);
     if (&dimension == &limit.per.back()) break;
-    escape_from(start, storage);
-    storage += '|';
+    escape_from(start, key);
+    key += '|';
   }
-  shorten_key(storage);
-  return storage;
+  shorten_key(key);
+  return key;
 }
 
 void shorten_key(std::string& key) {

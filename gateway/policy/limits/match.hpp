@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "config/config.hpp"
 #include "gateway/policy/call.hpp"
@@ -20,10 +22,11 @@ inline constexpr std::size_t max_key_bytes = 200;
 // Whether it matters to the limit which model a call names, or where that name leads.
 [[nodiscard]] bool depends_on_model(const config::RateLimit& limit);
 
-// The call's values of `per`, joined by `|`. In all but the last, `|` and `\` are escaped. The
-// result lies in the request or in `storage`.
-[[nodiscard]] std::string_view key_of(const config::RateLimit& limit, const apf::Request& request,
-                                      std::string& storage);
+// The call's values of `per`, joined by `|`. In all but the last, `|` and `\` are escaped.
+[[nodiscard]] std::string key_of(const config::RateLimit& limit, const apf::Request& request);
+// The same, if the request holds it as it is.
+[[nodiscard]] std::optional<std::string_view> plain_key_of(std::span<const apf::Dimension> per,
+                                                           const apf::Request& request);
 
 // Replaces the end of a text that is longer than `max_key_bytes` by a hash of the whole.
 void shorten_key(std::string& key);
