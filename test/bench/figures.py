@@ -22,6 +22,11 @@ class Series:
     def __sub__(self, other: "Series") -> "Series":
         return self._paired(operator.sub, other)
 
+    def in_blocks(self, size: int) -> "Series":
+        """The median of each `size` consecutive values."""
+        starts = range(0, len(self.values), size)
+        return Series(statistics.median(self.values[at : at + size]) for at in starts)
+
     def _paired(self, combine: Callable[[float, float], float], other: "Series") -> "Series":
         return Series(combine(*pair) for pair in zip(self.values, other.values, strict=True))
 

@@ -13,14 +13,19 @@ from rig import BrokenRun, Rig, Server
 AMPLE: Object = {"per": ["user"], "requests": {"limit": NEVER_REACHED, "period": "1s"}}
 
 
-def seen_to_limit(server: Server, probe: str) -> Server:
+def limit_fields(server: Server, probe: str) -> dict[str, str]:
+    """What the reply to this request says of limits, by the fields' names in lower case."""
     trusting = ssl.create_default_context()
     trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
     with contextlib.closing(Client(server.url, trusting if server.tls else None)) as client:
         client.send(probe.encode())
         reply = client.read_head()
-    if not any("ratelimit" in name.lower() for name, _ in reply.fields):
-        raise BrokenRun(f"the RateLimit left no header on a reply of status {reply.status}")
+    return {name.lower(): value for name, value in reply.fields if "ratelimit" in name.lower()}
+
+
+def seen_to_limit(server: Server, probe: str) -> Server:
+    if not limit_fields(server, probe):
+        raise BrokenRun("the RateLimit left no header on a reply")
     return server
 
 

@@ -4,15 +4,18 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from figures import Figures
 from load import Load, Result, Traffic, connected, h2load
+from proxies import reconfigure
 from rig import Rig, Server
 
 Outcome = TypeVar("Outcome")
 Contenders = Mapping[str, tuple[Server, Traffic]]
 
+SHORT_TURNS = 80  # for each ordinary round
 FLOOD_TURNS = 6  # A flood lasts this many ordinary turns, and has fewer rounds to make up for it.
 FLOOD_SETTLING = 0.5  # seconds for the queue to form before the quiet caller starts
 
@@ -55,6 +58,25 @@ def per_request(cost: Cost) -> float:
 def cpu_per_request(rig: Rig, contenders: Contenders) -> Figures:
     """In microseconds."""
     return figures(costs(rig, contenders), per_request)
+
+
+def cpu_by_reload(
+    rig: Rig, server: Server, file: Path, traffic: Traffic, texts: Mapping[str, str]
+) -> Figures:
+    """Microseconds for a request, with each text as the gateway's file.
+
+    Two equal processes differ by some tenths of a microsecond, and so does one from second to
+    second. A smaller difference shows only in one process, over many short turns.
+    """
+    with connected(rig, server, traffic) as load:
+
+        def measure(text: str) -> float:
+            if text != file.read_text():
+                reconfigure(server, file, text)
+            load.run(rig.settings.seconds / 80)
+            return per_request(cost_of(server, load, rig.settings.seconds / 16))
+
+        return Figures.of(rig.take_turns(texts, measure, SHORT_TURNS * rig.settings.rounds))
 
 
 def tls_costs(rig: Rig, servers: Mapping[str, Server], *flags: str) -> tuple[Figures, Figures]:

@@ -1,18 +1,29 @@
 """What a RateLimit costs."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 
 from figures import Figures, Finding, Row, Series, at_least, at_most
-from limited import AMPLE, limited
+from harness.objects import Object, make
+from limited import AMPLE, limit_fields, limited, seen_to_limit
 from load import KEY, Traffic, connected, request
-from measures import cost_of, costs, cpu_per_request, figures, per_request, send_every_key, sending
-from proxies import fairgate, manifests, nginx, rate_limit, reconfigure
+from measures import (
+    SHORT_TURNS,
+    costs,
+    cpu_by_reload,
+    cpu_per_request,
+    figures,
+    per_request,
+    send_every_key,
+    sending,
+)
+from proxies import PLAIN_PATH, fairgate, manifests, nginx, rate_limit, reconfigure
 from rig import BrokenRun, Rig, program
 from scenarios.proxy import SMALL
 from upstreams import KIB, upstream
 
-TENANT = "X-Tenant"
+TENANT, SAME = "X-Tenant", "X-Common"
 MILLION = 1_000_000
 
 
@@ -36,50 +47,66 @@ def refusal(rig: Rig) -> Iterator[Row]:
         yield cpu.ratio(name, "fixed reply", goal=at_most(1.1))
 
 
+def added(cpu: Figures, must: float) -> Iterator[Row]:
+    """What the second contender of `cpu_by_reload` costs more than the first."""
+    base, name = cpu
+    yield cpu.row("CPU per request", "µs")
+    more = (cpu[name] - cpu[base]).in_blocks(SHORT_TURNS)
+    yield Finding(f"{name}, more than {base}", more, "µs", must=at_most(must))
+
+
 def local(rig: Rig) -> Iterator[Row]:
     """Small requests under a limit for each user that is never reached. Two equal processes differ
-    by about as much as it costs, so one gateway is reloaded with and without it, in forty times the
-    rounds of an eighth of the length."""
+    by about as much as it costs, so one gateway is reloaded with and without it. A round is the
+    median of 80 pairs of turns, each a sixteenth of the usual length."""
     file = rig.write("fairgate.yaml", "")
-    server = limited(rig, upstream(rig), file=file)
-    with_limit = file.read_text()
-    texts = {
-        "no limit": with_limit.removesuffix(manifests([rate_limit(**AMPLE)])),
-        "local limit": with_limit,
-    }
-    if len(set(texts.values())) == 1:
-        raise BrokenRun("the limit is not at the end of the file")
-
-    with connected(rig, server, SMALL) as load:
-
-        def measure(text: str) -> float:
-            if text != file.read_text():
-                reconfigure(server, file, text)
-            load.run(rig.settings.seconds / 40)
-            return per_request(cost_of(server, load, rig.settings.seconds / 8))
-
-        cpu = Figures.of(rig.take_turns(texts, measure, 40 * rig.settings.rounds))
-    yield cpu.row("CPU per request", "µs")
-    yield cpu.added("local limit", "no limit", "µs", must=at_most(0.3))
+    server = fairgate(rig, upstream(rig), file=file)
+    texts = {"no limit": file.read_text()}
+    texts["local limit"] = texts["no limit"] + manifests([rate_limit(**AMPLE)])
+    reconfigure(server, file, texts["local limit"])
+    seen_to_limit(server, request(PLAIN_PATH))
+    yield from added(cpu_by_reload(rig, server, file, SMALL, texts), must=0.3)
 
 
 def keys(rig: Rig) -> Iterator[Row]:
-    """A limit for each value of a header. The million buckets refill too slowly to be forgotten.
-    Both gateways get the same requests, and one of them counts by a header that never changes."""
-    origin, daily = upstream(rig), {"limit": 100, "period": "24h"}
-    one = Traffic((request(headers={TENANT: KEY, "X-Same": "000000000000"}),), reply_bytes=KIB)
+    """A limit for each value of a header, whose million buckets refill too slowly to be forgotten,
+    and an equal one by a header that never changes. One gateway has both, and is reloaded as in
+    limits.local, so that each in turn applies to the same requests."""
+    origin, burst = upstream(rig), 1_000_000_000
+    one = Traffic((request(headers={TENANT: KEY, SAME: "0" * len(KEY)}),), reply_bytes=KIB)
     many = dataclasses.replace(one, keys=MILLION)
-    few_keys = limited(rig, origin, limit=AMPLE | {"per": ["header:X-Same"]})
-    many_keys = limited(rig, origin, limit={"per": [f"header:{TENANT}"], "requests": daily})
+    file = rig.write("fairgate.yaml", "")
+    server = fairgate(rig, origin, file=file)
+    unlimited = file.read_text()
+
+    def counting_by(header: str) -> str:
+        def limit(by: str) -> Object:
+            idle = {} if by == header else {"match": {"users": ["nobody"]}}
+            rate = {"limit": 1, "period": "24h", "burst": burst}
+            return make(
+                "RateLimit", by.lower(), {"per": [f"header:{by}"], "requests": rate, **idle}
+            )
+
+        return unlimited + manifests(map(limit, (SAME, TENANT)))
+
+    texts = {"one key": counting_by(SAME), "a million keys": counting_by(TENANT)}
     # The baseline is another process, so that a table which is allocated at the start counts too.
     baseline = fairgate(rig, origin)
     with connected(rig, baseline, one) as load:
         load.warm_up()
-    send_every_key(rig, many_keys, many)
-    grown = many_keys.memory_bytes() - baseline.memory_bytes()
-    cpu = cpu_per_request(rig, {"one key": (few_keys, many), "a million keys": (many_keys, many)})
-    yield cpu.row("CPU per request", "µs")
-    yield cpu.added("a million keys", "one key", "µs", must=at_most(0.25))
+    reconfigure(server, file, texts["a million keys"])
+    send_every_key(rig, server, many)
+    grown = server.memory_bytes() - baseline.memory_bytes()
+    cpu = cpu_by_reload(rig, server, file, many, texts)
+
+    # A table that a reload had emptied would look cheap.
+    reconfigure(server, file, texts["a million keys"])
+    probe = request(PLAIN_PATH, headers={TENANT: f"{MILLION - 1:0{len(KEY)}}"})
+    state = limit_fields(server, probe).get("ratelimit", "")
+    left = re.fullmatch(rf'"{TENANT.lower()}";r=(\d+);t=\d+', state)
+    if not left or int(left[1]) >= burst - 1:
+        raise BrokenRun(f"a key that had been used stands at '{state}'")
+    yield from added(cpu, must=0.25)
     yield Finding("Memory per key", Series([grown / MILLION]), "bytes", must=at_most(128))
 
 
