@@ -113,7 +113,7 @@ def keys(rig: Rig) -> Iterator[Row]:
 def shared(rig: Rig) -> Iterator[Row]:
     """A limit with scope: global, on a Valkey that shares its core with the load and the upstream.
     Latency is on one connection. A decision that the store missed would be a 429, and fail the run.
-    """
+    With 10,000 keys, hardly two requests in a batch share a counter."""
     origin, binary = upstream(rig), program("valkey-server")
     valkey = rig.serve(
         lambda port: [binary, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
@@ -123,7 +123,11 @@ def shared(rig: Rig) -> Iterator[Row]:
         "no limit": fairgate(rig, origin),
         "global limit": limited(rig, origin, limit=AMPLE | {"scope": "global"}, store=store),
     }
-    busy = costs(rig, sending(SMALL, servers))
+    slow = {"limit": 1000, "period": "1h"}
+    by_tenant = {"scope": "global", "per": [f"header:{TENANT}"], "requests": slow}
+    tenants = dataclasses.replace(SMALL, requests=(request(headers={TENANT: KEY}),), keys=10_000)
+    spread = limited(rig, origin, limit=by_tenant, store=store), tenants
+    busy = costs(rig, sending(SMALL, servers) | {"with 10,000 keys": spread})
     alone = costs(rig, sending(dataclasses.replace(SMALL, connections=1), servers))
     cpu, latency = figures(busy, per_request), figures(alone, lambda cost: cost.result.p50 * 1e6)
     rate = figures(busy, lambda cost: cost.result.completed / cost.result.seconds)
