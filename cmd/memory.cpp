@@ -82,8 +82,8 @@ void operator delete(void* block, std::size_t size) noexcept {
 
 void operator delete(void* block) noexcept { std::free(block); }
 
-// Only tables of counters are both aligned and large. The next is larger and does not fit where the
-// last one was, so those pages go back to the system.
+// Only tables of counters are both aligned and large. While one grows, each is too large for the
+// room that the last one left, so those pages go back to the system.
 void operator delete(void* block, std::size_t size, std::align_val_t alignment) noexcept {
   const auto page = static_cast<std::size_t>(getpagesize());
   void* pages = block;

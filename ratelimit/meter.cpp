@@ -3,6 +3,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
+
 namespace fairgate::ratelimit {
 
 using namespace std::chrono_literals;
@@ -26,7 +28,7 @@ void Meter::set_rule(const Rule& rule, Moment now) {
   }
   rule_ = rule;
   for (const Counter& old : carried) {
-    Counter* counter = find(old.key, new_period, now);
+    Counter* counter = find(old.key.text(), new_period, now);
     if (counter == nullptr) continue;
     counter->used = std::max(counter->used, old.used);
     counter->settled = std::max(counter->settled, old.settled);
@@ -39,7 +41,7 @@ Counter* Meter::find(std::string_view key, Hour period, Moment now) {
   if (counter == nullptr || counter->hash == 0) [[unlikely]] {
     if (period < oldest_period(now) || !make_room(shard, now)) return nullptr;
     counter = &shard.place_of(hash, key, period);
-    *counter = {.key = std::string{key}, .hash = hash, .period = period & 0x3fffffff};
+    *counter = {.key = Key{key}, .hash = hash, .period = period & 0x3fffffff};
     ++shard.count;
   }
   drain(*counter, now.steady);
@@ -59,7 +61,7 @@ std::span<const Counter> Meter::uncached_places(std::string_view key) {
 [[gnu::noinline]] void Meter::mark_changed(Counter& counter) {
   if (counter.changed) return;
   counter.changed = true;
-  changed_.emplace_back(counter.key, Hour{counter.period});
+  changed_.emplace_back(counter.key.text(), Hour{counter.period});
 }
 
 std::vector<Counter> Meter::take_changed() {
@@ -92,7 +94,8 @@ Counter& Meter::Shard::place_of(std::uint32_t hash, std::string_view key, Hour p
   for (std::size_t at = home_of(hash);; ++at) {
     if (at == places.size()) at = 0;
     Counter& place = places[at];
-    if (place.hash == 0 || (place.hash == hash && place.period == period && place.key == key)) {
+    if (place.hash == 0 ||
+        (place.hash == hash && place.period == period && place.key.text() == key)) {
       return place;
     }
   }
@@ -114,16 +117,18 @@ std::pair<Meter::Shard&, std::uint32_t> Meter::locate(std::string_view key, Hour
   }
 
   const Hour oldest = oldest_period(now);
-  std::vector<Counter> kept = std::move(shard.places);
-  std::erase_if(kept, [&](const Counter& counter) {
-    return !counter.changed && !says_something(counter, now.steady, oldest);
-  });
-  shard.count = kept.size();
-  shard.places = std::vector<Counter>(kept.size() * 5 / 3 + 8);
-  for (Counter& counter : kept) {
-    shard.place_of(counter.hash, counter.key, counter.period) = std::move(counter);
+  const auto is_kept = [&](const Counter& counter) {
+    return counter.changed || says_something(counter, now.steady, oldest);
+  };
+  const auto kept = static_cast<std::size_t>(std::ranges::count_if(shard.places, is_kept));
+  if (kept >= shard_bound_) return false;
+  shard.count = kept;
+  for (Counter& counter : std::exchange(shard.places, std::vector<Counter>(kept * 5 / 3 + 8))) {
+    if (!is_kept(counter)) continue;
+    Counter& place = shard.place_of(counter.hash, counter.key.text(), counter.period);
+    place = std::move(counter);
   }
-  return shard.count < shard_bound_;
+  return true;
 }
 
 void Meter::drain(Counter& counter, Instant now) const {

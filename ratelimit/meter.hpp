@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "ratelimit/key.hpp"
 #include "ratelimit/rule.hpp"
 
 namespace fairgate::ratelimit {
@@ -28,11 +29,12 @@ struct alignas(64) Counter {
   double settled = 0;  // Of a quota: the part that no refund can take back.
   // Of a bucket, when `used` was true. Of a shared quota, the store's time when `settled` was.
   Duration as_of{};
-  std::string key;
+  Key key;
   std::uint32_t hash = 0;  // 0 in an empty place.
   Hour period : 31 = 0;    // The first hour of a quota's.
   bool changed : 1 = false;
 };
+static_assert(sizeof(Counter) == 64);
 
 class Meter {
  public:

@@ -127,7 +127,7 @@ class Inquiry : public std::enable_shared_from_this<Inquiry> {
       state_.books.locked([&] { measure.meter->copy_shard(shard, now_, counters); });
       for (ratelimit::Counter& counter : counters) {
         if (period && counter.period != period->first) continue;
-        add({measure.limit, std::string{measure.field}, std::move(counter.key), period,
+        add({measure.limit, std::string{measure.field}, std::string{counter.key.text()}, period,
              std::llround(std::ceil(counter.used / weight))});
       }
     }

@@ -147,7 +147,7 @@ void Allowance::settle(std::optional<std::int64_t> tokens) {
 
 [[gnu::flatten]] void Allowance::describe(http::Head& reply) const {
   FieldsOf fields{reply};
-  describe_standing(bill_, decided_, fields);
+  describe_standing(bill_, {decided_, loop_.now() - decided_.steady}, fields);
 }
 
 policy::Clocks Allowance::clocks() const {

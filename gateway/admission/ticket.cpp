@@ -71,8 +71,10 @@ void Ticket::prefetch() const {
   if (allowance_) net::prefetch(allowance_.get(), sizeof(Allowance));
 }
 
-void Ticket::describe_limits(http::Head& reply) const {
-  if (allowance_) allowance_->describe(reply);
+void Ticket::describe_limits(http::Head& reply) {
+  if (!allowance_) return;
+  if (!forwarded_) allowance_->settle(std::nullopt);
+  allowance_->describe(reply);
 }
 
 void Ticket::forget_paid_limits() {

@@ -67,8 +67,9 @@ class Ticket : Allowance::Owner {
   void release_seats();
   void release();
 
-  // Adds the fields that say what is left of the limits.
-  void describe_limits(http::Head& reply) const;
+  // Adds to the final reply the fields that say what is left of the limits. A request that has not
+  // been forwarded by then is refunded first.
+  void describe_limits(http::Head& reply);
   // Once a reply has been described: frees the limits, if nothing can change what they charge.
   void forget_paid_limits();
   // What it holds has left the processor's cache by the time a reply comes.

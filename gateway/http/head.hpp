@@ -73,12 +73,13 @@ class Head final : public apf::Headers {
   [[nodiscard]] Field keep(const Field& field);
   [[nodiscard]] std::unique_ptr<Head> copy() const;
   // Built in place: a copy of what has just been written waits for those writes.
-  Field& add(std::string_view name, std::string_view value, Name id = Name::other) {
+  void add(std::string_view name, std::string_view value, Name id = Name::other,
+           bool never_indexed = false) {
     Field& field = fields.emplace_back();
     field.name = name;
     field.value = value;
     field.id = id;
-    return field;
+    field.never_indexed = never_indexed;
   }
   void add_copy(std::string_view name, std::string_view value) { add(name, keep(value)); }
   [[nodiscard]] Field* find(Name id);

@@ -24,7 +24,7 @@ void add_field(Head& head, const Field& field) {
     default:
       break;
   }
-  head.add(field.name, field.value, field.id).never_indexed = field.never_indexed;
+  head.add(field.name, field.value, field.id, field.never_indexed);
 }
 
 void add_trailer(HeadPtr& trailers, const Field& field) {

@@ -169,7 +169,7 @@ void Archive::collect() {
       const Span period = span_of(measure->rule.period, ratelimit::start_of(counter.period));
       // A request that outlasts an edit of the period settles a counter that has been carried over.
       if (period.first != counter.period) continue;
-      unwritten_quotas_[{name, period.first, period.end, std::move(counter.key)}] =
+      unwritten_quotas_[{name, period.first, period.end, std::string{counter.key.text()}}] =
           std::llround(measure->global ? counter.settled : counter.used);
     }
     entry = retired ? followed_.erase(entry) : std::next(entry);

@@ -203,7 +203,7 @@ void Link::restore_some() {
     });
     for (const ratelimit::Counter& counter : counters) {
       const auto period = span_of(quota->rule.period, ratelimit::start_of(counter.period));
-      arrears_.add({quota, period, counter.key}, 0, 0);
+      arrears_.add({quota, period, std::string{counter.key.text()}}, 0, 0);
     }
   }
 }

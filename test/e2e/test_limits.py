@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import resource
 import sqlite3
 import time
@@ -161,6 +162,8 @@ def test_what_is_never_forwarded_is_charged_to_no_limit(serve, upstream, basis, 
     gateway.start("GET", "/up")
     running = upstream.take()
     assert [gateway.get("/up").refusal for _ in range(3)] == [(429, "time-out")] * 3
+    for unserved in (gateway.get("/up"), gateway.get("/dead")):
+        assert re.findall(r";r=(\d+)", unserved["RateLimit"]) == ["1", "1"]
     running.reply()
     upstream.answer_all()
     assert statuses(gateway, 2, target="/up") == [200, 429]

@@ -50,6 +50,7 @@ class Desk {
     Answer answer;
     std::optional<Bill> opened;
     Ruling ruling;
+    Clocks decided;
 
     [[nodiscard]] Bill& bill() { return opened.value(); }  // NOLINT(bugprone-unchecked-*)
     [[nodiscard]] Refusal refusal() const { return ruling.refusal.value_or(Refusal{}); }
@@ -67,6 +68,7 @@ class Desk {
     const Call& call = visit.answer.call;
     visit.opened.emplace(Bill::Order{limits_, limits_.applying(backend, call), backend, call},
                          now().steady);
+    visit.decided = now();
     visit.ruling = visit.bill().take(now());
     return visit;
   }
@@ -83,7 +85,7 @@ class Desk {
 
   std::map<std::string, std::string> fields(Visit& visit) const {
     Fields fields;
-    describe_standing(visit.bill(), now(), fields);
+    describe_standing(visit.bill(), {visit.decided, now().steady - visit.decided.steady}, fields);
     return fields.found;
   }
 
@@ -168,7 +170,7 @@ TEST_CASE("a key that the request holds is the one that would be built") {
     CHECK(plain.value_or(built) == built);
     held += plain ? 1 : 0;
   }
-  CHECK(held >= 2);
+  CHECK(held == (text.size() > max_key_bytes ? 2 : request.anonymous() ? 3 : 4));
 }
 
 TEST_CASE("the longest wait refuses, and waiting that long is enough") {
@@ -297,10 +299,27 @@ TEST_CASE("the lists have an item for each count of requests, however many and l
   CHECK(fields["RateLimit"] == fmt::to_string(fmt::join(states, ", ")));
 }
 
+TEST_CASE("a reply tells waits as of its own time, and a quota's end to the second") {
+  Desk desk{load(limit("requests: {limit: 1, period: 3s, burst: 1}, maxWait: 5s"))};
+  REQUIRE(desk.ask().granted());
+  auto& paced = desk.ask(TokenDemand{1, 1});
+  desk.elapsed = 3500ms;
+  auto fields = desk.fields(paced);
+  CHECK(fields["RateLimit"] == R"("main";r=0;t=3)");
+  CHECK(fields["x-ratelimit-reset-requests"] == "2s500ms");
+
+  Desk daily{load(limit("quota: {requests: 5, period: day}"))};
+  daily.elapsed = 1234567ns;
+  auto& visit = daily.ask(TokenDemand{1, 1}, {"POST", "/v1/messages", "alice"});
+  daily.elapsed = 1h;
+  CHECK(daily.fields(visit)["anthropic-ratelimit-requests-reset"] == "2024-10-05T00:00:00Z");
+}
+
 TEST_CASE("a period that has ended since the call was counted has no time left") {
   Desk desk{load(limit("quota: {requests: 5, period: day}"))};
   auto& visit = desk.ask(TokenDemand{1, 1});
   desk.elapsed = 12h + 5s;
+  if (GENERATE(false, true)) visit.decided = desk.now();  // As when the store answers late.
   auto fields = desk.fields(visit);
   CHECK(fields["RateLimit"] == R"("main";r=4;t=0)");
   CHECK(fields["x-ratelimit-reset-requests"] == "0s");

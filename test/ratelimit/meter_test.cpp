@@ -50,6 +50,21 @@ TEST_CASE("what names no period is not read as one") {
   CHECK_FALSE(parse_span(text));
 }
 
+TEST_CASE("a key of any length survives copying, moving and its table's growth") {
+  const auto text_of = [](std::size_t size) { return std::string(size, static_cast<char>(size)); };
+  constexpr std::size_t sizes = 300;
+  Meter meter{{Rule::Kind::slots, 1}, 1};
+  Key last;
+  for (std::size_t size = 0; size < sizes; ++size) {
+    const Key key{text_of(size)};
+    last = key;
+    CHECK((key.text() == text_of(size) && last.text() == key.text()));
+    REQUIRE(take(meter, text_of(size), start));
+  }
+  for (int i = 0; i < 20'000; ++i) take(meter, "other " + std::to_string(i), start);
+  for (std::size_t size = 0; size < sizes; ++size) CHECK_FALSE(take(meter, text_of(size), start));
+}
+
 TEST_CASE("buckets agree with whole-number ones that are never forgotten") {
   constexpr std::int64_t burst = 3;
   constexpr Duration per_token = 700ms;
@@ -126,7 +141,7 @@ TEST_CASE("a quota's period is kept for an hour after its end, or until it is re
   CHECK(meter.find("alice", period, after(121min)) == nullptr);
   const std::vector<Counter> changed = meter.take_changed();
   REQUIRE(changed.size() == 1);
-  CHECK((changed[0].key == "bob" && changed[0].used == 4));
+  CHECK((changed[0].key.text() == "bob" && changed[0].used == 4));
   CHECK(meter.take_changed().empty());
 }
 

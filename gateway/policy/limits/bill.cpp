@@ -132,7 +132,8 @@ bool Bill::needs_settling(std::optional<std::int64_t> tokens) const {
 
 void Bill::settle(std::optional<std::int64_t> tokens, const Clocks& now) {
   if (!std::exchange(running_, false)) return;
-  for (const Charge& charge : charges_) {
+  for (Charge& charge : charges_) {
+    if (!tokens) charge.granted = 0;
     const double final_amount = charge.final_amount(tokens);
     ratelimit::Counter* counter = counter_of(charge, now);
     if (counter == nullptr) continue;

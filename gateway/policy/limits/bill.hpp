@@ -44,7 +44,7 @@ struct Charge {
   double weight = 1;      // How many times that counts against `used`.
   double ceiling = 0;     // The most that may be in use for that to be granted.
   double used = unknown;  // What was in use before.
-  double granted = 0;     // Of `amount`, by the last `take`.
+  double granted = 0;     // Of `amount`, by the last `take`. None after a refund.
   double taken = 0;       // All that has been granted.
   double counted = 0;     // What the local counter was charged for that.
 

@@ -16,11 +16,16 @@ using Kind = ratelimit::Rule::Kind;
 
 bool is_shown(const Charge& charge) { return !charge.measure.shadow && std::isfinite(charge.used); }
 
-// Until `level` is in use.
+// From the decision until `level` is in use.
 Duration time_to(double level, const Charge& charge, const Clocks& at) {
   return charge.measure.is(Kind::bucket)
              ? charge.measure.rule.time_to_drain(charge.used_now(), level)
              : charge.rest_of_period(at);
+}
+
+template <class Unit>
+Unit rest_of(Duration wait, const Decided& decided) {
+  return std::chrono::ceil<Unit>(std::max(wait - decided.ago, Duration{}));
 }
 
 // ---- The draft's lists ----
@@ -37,14 +42,14 @@ std::size_t longest_state(const Measure& measure) {
   return measure.policy_name.size() + std::string_view{";r=;t="}.size() + 2 * number_bytes;
 }
 
-char* write_state(char* out, const Charge& charge, const Clocks& at) {
+char* write_state(char* out, const Charge& charge, const Decided& decided) {
   const Measure& measure = charge.measure;
   const std::int64_t left = charge.left();
   out = write(write(write(out, measure.policy_name), ";r="), left);
   if (measure.is(Kind::slots)) return out;
   const double one_more = static_cast<double>(left + 1) * charge.weight;
-  const Duration wait = time_to(measure.rule.ceiling(one_more), charge, at);
-  return write(write(out, ";t="), std::chrono::ceil<std::chrono::seconds>(wait).count());
+  const Duration wait = time_to(measure.rule.ceiling(one_more), charge, decided.at);
+  return write(write(out, ";t="), rest_of<std::chrono::seconds>(wait, decided).count());
 }
 
 bool is_listed(const Charge& charge) { return is_shown(charge) && !charge.measure.of_tokens; }
@@ -68,7 +73,7 @@ std::string_view join(const Bill& bill, ReplyFields& fields, std::size_t bytes, 
               [](char* out, const Charge& charge) { return write(out, charge.measure.policy); });
 }
 
-void add_lists(const Bill& bill, const Clocks& at, ReplyFields& fields) {
+void add_lists(const Bill& bill, const Decided& decided, ReplyFields& fields) {
   std::size_t count = 0;
   std::size_t bytes = 0;
   std::string_view policy;
@@ -80,8 +85,8 @@ void add_lists(const Bill& bill, const Clocks& at, ReplyFields& fields) {
   }
   if (count == 0) return;
   fields.add("RateLimit-Policy", count == 1 ? policy : join_policies(bill, fields));
-  fields.add("RateLimit", join(bill, fields, bytes, [&at](char* out, const Charge& charge) {
-               return write_state(out, charge, at);
+  fields.add("RateLimit", join(bill, fields, bytes, [&decided](char* out, const Charge& charge) {
+               return write_state(out, charge, decided);
              }));
 }
 
@@ -103,7 +108,7 @@ constexpr auto anthropic_names = std::to_array<VendorNames>({
      "anthropic-ratelimit-tokens-reset"},
 });
 
-void set_vendor_fields_of(const Charge& charge, Dialect dialect, const Clocks& at,
+void set_vendor_fields_of(const Charge& charge, Dialect dialect, const Decided& decided,
                           ReplyFields& fields) {
   const auto set = [&fields](std::string_view name, std::string_view value) {
     char* const start = fields.make_room(value.size());
@@ -113,14 +118,16 @@ void set_vendor_fields_of(const Charge& charge, Dialect dialect, const Clocks& a
   const Measure& measure = charge.measure;
   const bool anthropic = dialect == Dialect::anthropic;
   const VendorNames& names = (anthropic ? anthropic_names : openai_names)[measure.of_tokens];
-  const Duration until_whole = std::chrono::ceil<std::chrono::milliseconds>(time_to(0, charge, at));
+  const Duration until_whole = time_to(0, charge, decided.at);
   set(names.limit, fmt::format_int{measure.rule.left(0)}.c_str());
   set(names.remaining, fmt::format_int{charge.left()}.c_str());
-  set(names.reset, anthropic ? ratelimit::format_time(measure.moment(at).wall + until_whole)
-                             : config::format_duration(until_whole));
+  set(names.reset, anthropic ? ratelimit::format_time(measure.moment(decided.at).wall + until_whole)
+                             : config::format_duration(
+                                   rest_of<std::chrono::milliseconds>(until_whole, decided)));
 }
 
-[[gnu::noinline]] void set_vendor_fields(const Bill& bill, const Clocks& at, ReplyFields& fields) {
+[[gnu::noinline]] void set_vendor_fields(const Bill& bill, const Decided& decided,
+                                         ReplyFields& fields) {
   std::array<const Charge*, 2> scarcest{};  // Of requests, and of tokens.
   for (const Charge& charge : bill.charges()) {
     if (!is_shown(charge) || charge.measure.is(Kind::slots)) continue;
@@ -128,17 +135,17 @@ void set_vendor_fields_of(const Charge& charge, Dialect dialect, const Clocks& a
     if (least == nullptr || charge.left() < least->left()) least = &charge;
   }
   for (const Charge* charge : scarcest) {
-    if (charge != nullptr) set_vendor_fields_of(*charge, bill.call().dialect, at, fields);
+    if (charge != nullptr) set_vendor_fields_of(*charge, bill.call().dialect, decided, fields);
   }
 }
 
 }  // namespace
 
-void describe_standing(const Bill& bill, const Clocks& at, ReplyFields& fields) {
-  add_lists(bill, at, fields);
+void describe_standing(const Bill& bill, const Decided& decided, ReplyFields& fields) {
+  add_lists(bill, decided, fields);
   const Call& call = bill.call();
   if (call.dialect != Dialect::kubernetes && (call.demand || call.buffering == Buffering::whole)) {
-    set_vendor_fields(bill, at, fields);
+    set_vendor_fields(bill, decided, fields);
   }
 }
 

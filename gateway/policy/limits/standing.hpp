@@ -20,9 +20,15 @@ class ReplyFields {
   ~ReplyFields() = default;
 };
 
-// Tells how things stood `at` the decision. RateLimit and RateLimit-Policy are the lists of
-// draft-ietf-httpapi-ratelimit-headers-10, and join an upstream's. The draft has no unit for
-// tokens. On an inference API its maker's fields tell of those too, and replace an upstream's.
-void describe_standing(const Bill& bill, const Clocks& at, ReplyFields& fields);
+// When a call's limits were decided, and how long before its reply that was.
+struct Decided {
+  Clocks at;
+  Duration ago{};
+};
+
+// Tells what was left at the decision, and waits as of now. RateLimit and RateLimit-Policy are the
+// lists of draft-ietf-httpapi-ratelimit-headers-10, and join an upstream's. The draft has no unit
+// for tokens. On an inference API its maker's fields tell of those too, and replace an upstream's.
+void describe_standing(const Bill& bill, const Decided& decided, ReplyFields& fields);
 
 }  // namespace fairgate::policy

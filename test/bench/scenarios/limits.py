@@ -24,6 +24,7 @@ from scenarios.proxy import SMALL
 from upstreams import KIB, upstream
 
 TENANT, SAME = "X-Tenant", "X-Common"
+STEM = "t" * (31 - len(KEY))  # A key is then as long as a hashed credential's.
 MILLION = 1_000_000
 
 
@@ -69,11 +70,13 @@ def local(rig: Rig) -> Iterator[Row]:
 
 
 def keys(rig: Rig) -> Iterator[Row]:
-    """A limit for each value of a header, whose million buckets refill too slowly to be forgotten,
-    and an equal one by a header that never changes. One gateway has both, and is reloaded as in
-    limits.local, so that each in turn applies to the same requests."""
+    """A limit for each 31-byte value of a header, whose million buckets refill too slowly to be
+    forgotten, and an equal one by a header that never changes. One gateway has both, and is
+    reloaded as in limits.local, so that each in turn applies to the same requests."""
     origin, burst = upstream(rig), 1_000_000_000
-    one = Traffic((request(headers={TENANT: KEY, SAME: "0" * len(KEY)}),), reply_bytes=KIB)
+    one = Traffic(
+        (request(headers={TENANT: STEM + KEY, SAME: STEM + "0" * len(KEY)}),), reply_bytes=KIB
+    )
     many = dataclasses.replace(one, keys=MILLION)
     file = rig.write("fairgate.yaml", "")
     server = fairgate(rig, origin, file=file)
@@ -101,7 +104,7 @@ def keys(rig: Rig) -> Iterator[Row]:
 
     # A table that a reload had emptied would look cheap.
     reconfigure(server, file, texts["a million keys"])
-    probe = request(PLAIN_PATH, headers={TENANT: f"{MILLION - 1:0{len(KEY)}}"})
+    probe = request(PLAIN_PATH, headers={TENANT: f"{STEM}{MILLION - 1:0{len(KEY)}}"})
     state = limit_fields(server, probe).get("ratelimit", "")
     left = re.fullmatch(rf'"{TENANT.lower()}";r=(\d+);t=\d+', state)
     if not left or int(left[1]) >= burst - 1:
