@@ -79,8 +79,10 @@ std::optional<std::string_view> plain_key_of(std::span<const apf::Dimension> per
   if (per.empty()) return "";
   if (per.size() > 1) return std::nullopt;
   const auto plain = apf::plain_value(per.front(), request);
-  if (!plain || plain->size() > max_key_bytes) return std::nullopt;
-  return *plain;
+  if (!plain) return std::nullopt;
+  const std::string_view value = *plain;
+  if (value.size() > max_key_bytes) return std::nullopt;
+  return value;
 }
 
 [[gnu::noinline]] std::string key_of(const config::RateLimit& limit, const apf::Request& request) {
