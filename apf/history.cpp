@@ -9,6 +9,8 @@ namespace {
 // Both are the apiserver's, which adjusts its limits once a period.
 constexpr Duration period_length = std::chrono::seconds{10};
 constexpr double smoothing = 0.977;
+// After so long at one demand, nothing of earlier periods is left in the smoothed one.
+constexpr Duration memory = 4000 * period_length;
 
 template <class Histogram, class Whole>
 void observe_ratio(Histogram& histogram, std::int64_t part, Whole whole, Duration elapsed) {
@@ -30,6 +32,7 @@ void LevelHistory::record(const Load& load, const Capacity& capacity, Duration e
   observe_ratio(history_.waiting, load.waiting, capacity.waiting_room, elapsed);
 
   const auto demand = static_cast<double>(load.demand());
+  if (elapsed > memory) elapsed = memory + elapsed % period_length;
   while (elapsed > Duration::zero()) {
     const Duration part = std::min(elapsed, period_length - period_.length);
     elapsed -= part;
