@@ -134,7 +134,7 @@ void Allowance::run() {
   owner_.on_allowed();
 }
 
-void Allowance::settle(std::optional<std::int64_t> tokens) {
+[[gnu::flatten]] void Allowance::settle(std::optional<std::int64_t> tokens) {
   if (std::exchange(stage_, Stage::settled) == Stage::settled) return;
   if (timer_) timer_->cancel();
   soon_.unlink();

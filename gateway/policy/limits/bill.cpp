@@ -22,6 +22,10 @@ void add(const Charge& charge, ratelimit::Counter& counter, double amount) {
   if (charge.measure.durable) charge.measure.meter->mark_changed(counter);
 }
 
+bool is_unsettled(const Charge& charge, std::optional<std::int64_t> tokens) {
+  return charge.final_amount(tokens) != charge.taken || charge.measure.is(Kind::quota);
+}
+
 [[gnu::noinline]] Ruling refuse(const Limit& limit, Refusal refusal) {
   ++limit.tally->refused;
   refusal.limit = limit.settings.name;
@@ -126,7 +130,7 @@ bool Bill::is_paid() const {
 
 bool Bill::needs_settling(std::optional<std::int64_t> tokens) const {
   return running_ && std::ranges::any_of(charges_, [tokens](const Charge& charge) {
-           return charge.final_amount(tokens) != charge.taken || charge.measure.is(Kind::quota);
+           return is_unsettled(charge, tokens);
          });
 }
 
@@ -134,6 +138,7 @@ void Bill::settle(std::optional<std::int64_t> tokens, const Clocks& now) {
   if (!std::exchange(running_, false)) return;
   for (Charge& charge : charges_) {
     if (!tokens) charge.granted = 0;
+    if (!is_unsettled(charge, tokens)) continue;
     const double final_amount = charge.final_amount(tokens);
     ratelimit::Counter* counter = counter_of(charge, now);
     if (counter == nullptr) continue;

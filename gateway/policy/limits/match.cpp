@@ -52,7 +52,9 @@ bool depends_on_model(const RequestMatch& match) {
 }
 
 void escape_from(std::size_t start, std::string& key) {
-  if (key.find_first_of("|\\", start) == std::string::npos) return;
+  if (key.find('|', start) == std::string::npos && key.find('\\', start) == std::string::npos) {
+    return;
+  }
   const std::string value = key.substr(start);
   key.resize(start);
   for (const char c : value) {
@@ -86,7 +88,9 @@ std::optional<std::string_view> plain_key_of(std::span<const apf::Dimension> per
 }
 
 [[gnu::noinline]] std::string key_of(const config::RateLimit& limit, const apf::Request& request) {
+  constexpr std::size_t usual_bytes = 71;  // A service account and a namespace.
   std::string key;
+  key.reserve(usual_bytes);
   for (const apf::Dimension& dimension : limit.per) {
     const std::size_t start = key.size();
     apf::append_value(dimension, request, key);

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
-from figures import Figures, Finding, Row, Series, at_least, at_most
+from figures import Figures, Finding, Row, Series, Target, at_least, at_most
 from harness.objects import Object, make
 from limited import AMPLE, limit_fields, limited, seen_to_limit
 from load import KEY, Traffic, connected, request
@@ -48,25 +48,29 @@ def refusal(rig: Rig) -> Iterator[Row]:
         yield cpu.ratio(name, "fixed reply", goal=at_most(1.1))
 
 
-def added(cpu: Figures, must: float) -> Iterator[Row]:
-    """What the second contender of `cpu_by_reload` costs more than the first."""
-    base, name = cpu
-    yield cpu.row("CPU per request", "µs")
+def added(cpu: Figures, name: str, base: str, must: Target | None = None) -> Finding:
+    """For the figures of `cpu_by_reload`."""
     more = (cpu[name] - cpu[base]).in_blocks(SHORT_TURNS)
-    yield Finding(f"{name}, more than {base}", more, "µs", must=at_most(must))
+    return Finding(f"{name}, more than {base}", more, "µs", must)
 
 
 def local(rig: Rig) -> Iterator[Row]:
-    """Small requests under a limit for each user that is never reached. Two equal processes differ
-    by about as much as it costs, so one gateway is reloaded with and without it. A round is the
-    median of 80 pairs of turns, each a sixteenth of the usual length."""
+    """Small requests under a bucket for each user that is never emptied, and under a full limit,
+    which also caps concurrency and excepts a group. Two equal processes differ by about as much as
+    that costs, so one gateway is reloaded with each. A round is the median of 80 sets of turns,
+    each a sixteenth of the usual length."""
     file = rig.write("fairgate.yaml", "")
     server = fairgate(rig, upstream(rig), file=file)
     texts = {"no limit": file.read_text()}
-    texts["local limit"] = texts["no limit"] + manifests([rate_limit(**AMPLE)])
-    reconfigure(server, file, texts["local limit"])
-    seen_to_limit(server, request(PLAIN_PATH))
-    yield from added(cpu_by_reload(rig, server, file, SMALL, texts), must=0.3)
+    full = AMPLE | {"concurrency": 1000, "except": {"groups": ["system:masters"]}}
+    for name, spec in (("a bucket", AMPLE), ("a full limit", full)):
+        texts[name] = texts["no limit"] + manifests([rate_limit(**spec)])
+        reconfigure(server, file, texts[name])
+        seen_to_limit(server, request(PLAIN_PATH))
+    cpu = cpu_by_reload(rig, server, file, SMALL, texts)
+    yield cpu.row("CPU per request", "µs")
+    yield added(cpu, "a bucket", "no limit", must=at_most(0.3))
+    yield added(cpu, "a full limit", "no limit")
 
 
 def keys(rig: Rig) -> Iterator[Row]:
@@ -109,7 +113,8 @@ def keys(rig: Rig) -> Iterator[Row]:
     left = re.fullmatch(rf'"{TENANT.lower()}";r=(\d+);t=\d+', state)
     if not left or int(left[1]) >= burst - 1:
         raise BrokenRun(f"a key that had been used stands at '{state}'")
-    yield from added(cpu, must=0.25)
+    yield cpu.row("CPU per request", "µs")
+    yield added(cpu, "a million keys", "one key", must=at_most(0.25))
     yield Finding("Memory per key", Series([grown / MILLION]), "bytes", must=at_most(128))
 
 
