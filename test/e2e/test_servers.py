@@ -190,8 +190,9 @@ def point_name_at(tmp_path, monkeypatch):
 
 def test_a_dns_name_is_followed_as_its_addresses_change(serve, upstream, point_name_at):
     upstream.answer_all(b"a")
+    second = "127.0.0.200"  # No other test uses it, so the upstream's port is free there too.
     with contextlib.ExitStack() as stack:
-        joiner = Upstream(address=("127.0.0.2", upstream.port))
+        joiner = Upstream(address=(second, upstream.port))
         stack.callback(joiner.stop)
         joiner.answer_all(b"b")
         joiner.pages["/health"] = (503, b"loading")
@@ -199,14 +200,14 @@ def test_a_dns_name_is_followed_as_its_addresses_change(serve, upstream, point_n
         gateway = serve(backend(f"dns+http://pool.test:{upstream.port}", seatsPerServer=4))
         expect_seats(gateway, 4)
 
-        point_name_at("127.0.0.1", "127.0.0.2")
+        point_name_at("127.0.0.1", second)
         wait_for(lambda: joiner.probes, "a check of the new server", 30)
         assert who_answers(gateway) == {b"a"}
         joiner.pages["/health"] = (200, b"")
         expect_seats(gateway, 8)
         assert who_answers(gateway) == {b"a", b"b"}
 
-        point_name_at("127.0.0.2")
+        point_name_at(second)
         expect_seats(gateway, 4)
         assert who_answers(gateway) == {b"b"}
         assert joiner.calls[0].request["Host"] == "gateway.test"
